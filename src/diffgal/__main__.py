@@ -1,0 +1,3 @@
+from diffgal.cli.app import main
+
+main()

@@ -1,0 +1,63 @@
+"""The `diffgal` program: finds the command, sets JAX up for it, and turns bad input into one line."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import typer
+
+from diffgal import __version__
+from diffgal.errors import InputError, known_name
+
+COMMANDS = ("tracks", "table", "fit", "infer", "select", "tension")
+
+
+def _build_app(names: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.callback(invoke_without_command=True)
+    def diffgal(
+        context: typer.Context, version: bool = typer.Option(False, "--version", help="Show the version.")
+    ) -> None:
+        """How galaxies grew, from stellar mass functions and dark matter halo histories."""
+        if context.invoked_subcommand is None:
+            typer.echo(f"diffgal {__version__}" if version else context.get_help())
+
+    for name in names:
+        app.command(name)(importlib.import_module(f"diffgal.cli.{name}").command)
+    return app
+
+
+def _use_compilation_cache() -> None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "diffgal" / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    try:
+        named = arguments and not arguments[0].startswith("-")
+        # Only the command asked for is imported, to start quickly.
+        names = [known_name(arguments[0], COMMANDS, "command")] if named else list(COMMANDS)
+        arguments = [*names, *arguments[1:]] if named else arguments
+        return _build_app(names)(list(arguments), prog_name="diffgal", standalone_mode=False) or 0
+    except InputError as error:
+        message = str(error)
+    except typer.TyperException as error:
+        message = error.format_message()
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    print("error:", " ".join(message.split()), file=sys.stderr)
+    return 2
+
+
+def main() -> None:
+    """The entry point: float64, with compiled programs kept between runs."""
+    jax.config.update("jax_enable_x64", True)
+    _use_compilation_cache()
+    sys.exit(run(sys.argv[1:]))
