@@ -1,6 +1,6 @@
 """Binned stellar mass function measurements: what readers produce and fits consume."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,9 @@ class Measurements:
         eddington_corrected: True where the authors already removed the random errors of mass.
         surveys: Each survey's metadata as published: citation, imf, h, omega_m, area_deg2.
         skipped: One line for each row that could not be used, naming its file, row and cause.
+        notes: One line for each thing that was assumed or left aside in reading.
+        cosmology: The `h` and `omega_m` that the rows are in. None, as for simulated rows, means whichever
+            the model has: such rows are never converted.
     """
 
     survey: np.ndarray
@@ -43,6 +46,8 @@ class Measurements:
     eddington_corrected: np.ndarray
     surveys: dict[str, dict[str, Any]] = field(default_factory=dict)
     skipped: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    cosmology: dict[str, float] | None = None
 
     def __len__(self) -> int:
         return len(self.log_mstar)
@@ -54,6 +59,6 @@ class Measurements:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Measurements":
         """The rows that a mask, index array or slice picks."""
-        columns = {name: value[rows] for name, value in self.columns.items()}
+        columns: dict[str, Any] = {name: value[rows] for name, value in self.columns.items()}
         kept = {name: meta for name, meta in self.surveys.items() if name in columns["survey"]}
-        return Measurements(**columns, surveys=kept, skipped=self.skipped)
+        return replace(self, **columns, surveys=kept)

@@ -9,9 +9,10 @@ from typing import Any
 
 import astropy.units as u
 import numpy as np
-from astropy.table import Table
+from astropy.table import Column, MaskedColumn, Table
 
 from diffgal.io.atomic import atomic_path
+from diffgal.io.cells import simplified
 
 # The FITS card, HDF5 attribute or Parquet key that holds `describe`'s text.
 DESCRIPTION_KEY = "DIFFGAL"
@@ -32,27 +33,59 @@ def plain(value: Any) -> Any:
     return value if value is None or type(value) in (bool, int, float, str) else str(value)
 
 
-def _text(value: Any) -> str:
-    return "" if value is None else str(value)
+def _describe_column(column: Column) -> dict[str, str]:
+    entries = {
+        "datatype": column.dtype.name if column.dtype.kind in "biuf" else "string",
+        "unit": column.info.unit,
+        "description": column.info.description,
+    }
+    return {key: str(value) for key, value in entries.items() if value is not None}
 
 
 def describe(table: Table) -> dict[str, Any]:
     """Everything about a table but its cells."""
-    columns = {
-        name: {key: text for key in ("unit", "description") if (text := _text(getattr(column.info, key)))}
-        for name, column in table.columns.items()
-    }
+    columns = {name: _describe_column(column) for name, column in table.columns.items()}
     return {"meta": plain(table.meta), "columns": columns}
 
 
 def restore(table: Table, description: Mapping[str, Any]) -> None:
     """Put back what `describe` recorded."""
     table.meta = dict(description["meta"])
+    for name in description.get("masked", ()):
+        if {name, f"{name}.mask"} <= set(table.colnames):
+            table[name] = MaskedColumn(table[name], mask=table[f"{name}.mask"])
+            table.remove_column(f"{name}.mask")
     for name, column in description["columns"].items():
         if name in table.colnames:
             table[name].description = column.get("description")
             if "unit" in column:
                 table[name].unit = u.Unit(column["unit"], parse_strict="silent")
+
+
+def restore_astropy_header(table: Table, header: Mapping[str, Any]) -> None:
+    """Apply the YAML header that astropy gives ECSV, HDF5 and Parquet files, masks included."""
+    meta = dict(header.get("meta") or {})
+    columns = {column["name"]: column for column in header["datatype"]}
+    restore(table, {"masked": meta.pop("__serialized_columns__", {}), "meta": meta, "columns": columns})
+
+
+def stated_values(table: Table) -> dict[str, Any]:
+    """The metadata, and comments of the form `key: value` or `key = value`, by simplified key."""
+    values: dict[str, Any] = {}
+    comments = table.meta.get("comments") or []
+    for comment in [comments] if isinstance(comments, str) else comments:
+        for pair in re.split(r"[,;]\s*(?=[^\W\d]\w*\s*[:=])", str(comment)):
+            if match := re.fullmatch(r"\s*(\w[\w -]*?)\s*[:=][\s,;]*(\S.*?)\s*", pair):
+                values.setdefault(simplified(match[1]), match[2])
+    # astropy keeps an IPAC table's keywords one level down, and a cosmology is often a dict of its own.
+    nested = (
+        {key: entry["value"] for key, entry in table.meta.get("keywords", {}).items()}
+        if isinstance(table.meta.get("keywords"), Mapping)
+        else {}
+    )
+    if isinstance(table.meta.get("cosmology"), Mapping):
+        nested |= table.meta["cosmology"]
+    return values | {simplified(str(key)): value for key, value in (nested | dict(table.meta)).items()}
 
 
 def fits_cards(table: Table) -> dict[str, Any]:

@@ -2,20 +2,20 @@
 
 import warnings
 from pathlib import Path
+from typing import IO
 
 import astropy.units as u
 import numpy as np
 from astropy.io import fits
-from astropy.table import Column, QTable, Table
+from astropy.table import MaskedColumn, QTable, Table
 from astropy.utils.exceptions import AstropyUserWarning
 
 from diffgal.errors import InputError
 from diffgal.io.atomic import atomic_path, check_output
 from diffgal.io.metadata import fits_cards, plain, write_sidecar
+from diffgal.io.text_rows import csv_header, csv_rows
 
 TABLE_SUFFIXES = (".ecsv", ".csv", ".fits")
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_table(table: Table, path: str | Path) -> None:
@@ -33,45 +33,36 @@ def write_table(table: Table, path: str | Path) -> None:
             case ".ecsv":
                 table.write(scratch, format="ascii.ecsv")
             case ".csv":
-                without_formulas(table).write(scratch, format="ascii.csv", fast_writer=False)
+                with scratch.open("wb") as file:
+                    file.writelines([csv_header(table), csv_rows(table)])
                 write_sidecar(table, path, scratch)
             case ".fits":
                 write_fits(table, scratch)
 
 
-def _as_text(cells: np.ndarray) -> np.ndarray:
-    return np.where(np.isin(cells.astype("U1"), FORMULA_STARTS), np.strings.add("'", cells), cells)
-
-
-def without_formulas(table: Table) -> Table:
-    """The cells alone, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    columns = []
-    for column in table.itercols():
-        cells = np.ma.getdata(column.data if isinstance(column, Column) else column)
-        if cells.ndim > 1:
-            raise InputError(f"a CSV can't hold the array column {column.info.name!r}; write .ecsv or .fits")
-        cells = _as_text(cells.astype(str)) if cells.dtype.kind in "OSU" else cells
-        columns.append(np.ma.array(cells, mask=column.mask) if np.ma.is_masked(column) else cells)
-    return Table(columns, names=_as_text(np.array(table.colnames, str)).tolist(), copy=False)
-
-
-def write_fits(table: Table, path: Path) -> None:
+def write_fits(table: Table, target: Path | IO[bytes]) -> None:
     """Write a FITS table from which astropy, too, reads back units such as dex that FITS lacks."""
-    stored = QTable(meta={})
+    stored = QTable(meta=fits_cards(table))
     for name, column in table.columns.items():
         if not (name.isascii() and name.isprintable()):
             raise InputError(f"FITS can't hold the column name {name!r}; rename it, or write .ecsv")
-        unit = column.info.unit
-        if column.dtype.kind in "OU":
+        unit, kind = column.unit, column.dtype.kind
+        if kind in "OU":
             stored[name] = np.strings.encode(np.ma.filled(column.data.astype(str), ""), "utf-8")
-        elif unit is not None and column.dtype.kind == "f" and not isinstance(unit, u.UnrecognizedUnit):
+        elif kind == "f" and unit is not None and not isinstance(unit, u.UnrecognizedUnit):
             stored[name] = u.Quantity(np.ma.filled(column.data, np.nan), unit, subok=True, copy=False)
+        elif kind in "iu":
+            # astropy writes int8 as logical, and marks masked cells with 999999, which may well be an ID.
+            cells = column.data.astype(
+                np.promote_types(column.dtype, np.int16) if column.itemsize == 1 else column.dtype
+            )
+            null = np.iinfo(cells.dtype).min if cells.dtype.kind == "i" else np.iinfo(cells.dtype).max
+            stored[name] = MaskedColumn(cells, fill_value=null) if np.ma.isMA(cells) else cells
         else:
-            stored[name] = column.data
-        stored[name].info.description = column.info.description
+            stored[name] = np.ma.filled(column.data, {"f": np.nan, "S": b""}.get(kind, False))
+        stored[name].info.description = column.description
     with warnings.catch_warnings():
         # Those units are kept in the header's comments instead, and in our own card.
         warnings.filterwarnings("ignore", "The unit .* could not be saved", AstropyUserWarning)
         warnings.filterwarnings("ignore", category=fits.verify.VerifyWarning)
-        stored.meta.update(fits_cards(table))
-        stored.write(path, format="fits")
+        stored.write(target, format="fits")

@@ -1,0 +1,110 @@
+"""`diffgal table`: show measured mass functions as they were understood."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from diffgal.cli import table_options as reading
+from diffgal.errors import InputError
+from diffgal.io.atomic import check_output
+
+if TYPE_CHECKING:
+    from diffgal.measurements import Measurements
+
+_DECIMALS = {"z_min": "g", "z_max": "g", "count": "g", "volume": ".4g"}
+
+
+def command(
+    sources: reading.Sources = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write .ecsv, .csv or .fits.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw to .png, .pdf or .svg.")] = None,
+    imf: reading.ImfOption = None,
+    h: reading.HubbleOption = None,
+    omega_m: reading.OmegaMOption = None,
+    layout: reading.LayoutOption = None,
+    columns: reading.ColumnsOption = None,
+    redshift: reading.RedshiftOption = None,
+    population: reading.PopulationOption = None,
+    survey: reading.SurveyOption = None,
+    bin_width: reading.BinWidthOption = None,
+    phi_scale: reading.PhiScaleOption = None,
+    zero_errors: reading.ZeroErrorsOption = None,
+) -> None:
+    """Show measured stellar mass functions as they were understood, in the model's IMF and cosmology."""
+    from diffgal.io.gsmf_tables import as_table
+    from diffgal.io.results import TABLE_SUFFIXES, write_table
+
+    if output:
+        check_output(output, TABLE_SUFFIXES)
+        if any(output.resolve() == Path(source).resolve() for source in sources or ()):
+            raise InputError(f"{output} is an input, whose published values would be lost; choose another -o")
+    if plot:
+        from diffgal.plots.style import FIGURE_SUFFIXES, save_figure
+
+        check_output(plot, FIGURE_SUFFIXES)
+    data = reading.read_sources(
+        sources,
+        imf=imf,
+        h=h,
+        omega_m=omega_m,
+        layout=layout,
+        columns=columns,
+        redshift=redshift,
+        population=population,
+        survey=survey,
+        bin_width=bin_width,
+        phi_scale=phi_scale,
+        zero_errors=zero_errors,
+    )
+    print(*_summary(data), sep="\n", file=sys.stderr)
+    if output:
+        write_table(as_table(data), output)
+        print(f"wrote {len(data)} rows to {output}", file=sys.stderr)
+    else:
+        print(*_lines(data), sep="\n")
+    if plot:
+        from diffgal.plots.measurements import plot_measurements
+
+        save_figure(plot_measurements(data), plot)
+        print(f"drew {plot}", file=sys.stderr)
+
+
+def _summary(data: "Measurements") -> list[str]:
+    lines = []
+    for name, meta in data.surveys.items():
+        rows = data[data.survey == name]
+        published = ", ".join(f"{key} {meta[key]}" for key in ("imf", "h", "omega_m") if meta.get(key))
+        line = f"{name}: {len(rows)} bins, z = {rows.z_min.min():g} to {rows.z_max.max():g}; from {published}"
+        lines.append(reading.printable(line + (f"; {meta['citation']}" if meta.get("citation") else "")))
+    return lines
+
+
+def _lines(data: "Measurements") -> list[str]:
+    """Aligned text that can be read back, without the optional columns that are empty."""
+    import numpy as np
+
+    shown = []
+    for name, values in data.columns.items():
+        if (name in ("count", "volume") and np.isnan(values).all()) or (
+            name == "eddington_corrected" and not values.any()
+        ):
+            continue
+        if values.dtype.kind == "f":
+            cells = [format(value, _DECIMALS.get(name, ".4f")) for value in values.tolist()]
+        else:
+            cells = [_quoted(reading.printable(str(value))) for value in values.tolist()]
+        width = max(map(len, [name, *cells]))
+        shown.append(
+            [cell.ljust(width) if values.dtype.kind == "U" else cell.rjust(width) for cell in [name, *cells]]
+        )
+    cosmology = "".join(f", {key}: {value:g}" for key, value in (data.cosmology or {}).items())
+    units = "# Masses are log10 Msun, densities log10 Mpc^-3 dex^-1, and widths and errors dex."
+    return [f"# imf: Chabrier{cosmology}", units, *map("  ".join, zip(*shown, strict=True))]
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"' if set(text) & set(' "#') else text
