@@ -5,8 +5,9 @@
 FOLDER holds `temet/` (the data of temet 0.9.2) and `astrodatapy/` (of astrodatapy 0.0.dev56). Each IMF and h
 is from the table's header or astrodatapy's info.txt. Neither states omega_m, which is taken as 0.3.
 
-Left out: the PRIMUS tables in temet, which are a compiler's reworking with no stated IMF or h, and
-astrodatapy's Kajisawa and Pozzetti tables, whose redshift labels are the compiler's and can't be checked.
+Left out: the PRIMUS tables in temet, which are a compiler's reworking with no stated IMF or h;
+astrodatapy's Kajisawa and Pozzetti tables, whose redshift labels are the compiler's and can't be checked; and
+its Duncan table, which holds densities down to 1e-20.
 """
 
 import sys
@@ -93,13 +94,6 @@ SURVEYS = {
         "h": 0.7,
         "columns": f"z_min,z_max,log_mstar,{LOG_BOUNDS}",
         "part": [{"file": "temet/davidzon/davidzon17_fig8.txt"}],
-    },
-    "Duncan2014": {
-        "citation": "Duncan et al. 2014, MNRAS 444, 2960 (CANDELS GOODS-South); via astrodatapy",
-        "imf": "Chabrier",
-        "h": 0.7,
-        "columns": "log_mstar,phi,phi_err_lo,phi_err_hi",
-        "part": shells("GSMF/Duncan2014", around((4.0, 5.0, 6.0, 7.0), 0.5)),
     },
     "Grazian2015": {
         "citation": "Grazian et al. 2015, A&A 575, A96 (CANDELS); read off fig. 6 by temet",
