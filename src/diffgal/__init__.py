@@ -1,1 +1,51 @@
+"""How galaxies grew: differentiable tracks and progenitor populations from stellar mass functions."""
+
+import importlib
+from typing import Any
+
+from diffgal.calibration import Calibration
+from diffgal.cosmology import Cosmology
+from diffgal.errors import InputError
+from diffgal.halos import HaloHistory, HaloMassFunction
+from diffgal.links import ConstantLink, HaloLink, Link, SlopeLink
+from diffgal.loading import load_gsmf
+from diffgal.mass_functions import (
+    RP25,
+    CustomMassFunction,
+    DoublePowerLaw,
+    DoubleSchechter,
+    Evolving,
+    Gaussian,
+    GaussianLorentzian,
+    MassFunction,
+    ModifiedSchechter,
+    RandomError,
+    Scatter,
+    Schechter,
+    StudentT,
+    TabulatedMassFunction,
+    bin_average,
+    convolve,
+    gsmf_names,
+)
+from diffgal.tracks import Track, growth_rate, halo_mass, stellar_mass, track
+
 __version__ = "0.1.0"
+
+_ON_FIRST_USE = {
+    "read_gsmf": "io.gsmf_tables",
+    "read_catalog": "io.catalogs",
+    "fit": "fitting",
+    "load_fit": "io.fit_file",
+    "infer": "inferring",
+    "load_posterior": "io.posterior_file",
+    "SimulationLink": "links.simulation",
+    "population": "populations",
+    "weights": "catalog_weights",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _ON_FIRST_USE:
+        return getattr(importlib.import_module(f"diffgal.{_ON_FIRST_USE[name]}"), name)
+    raise AttributeError(f"module 'diffgal' has no attribute {name!r}")

@@ -15,7 +15,9 @@ def check_output(path: Path, suffixes: Iterable[str]) -> None:
     if path.suffix.lower() not in known:
         raise InputError(f"can't tell the format of {str(path)!r}; end its name in one of {', '.join(known)}")
     if not path.parent.is_dir():
-        raise InputError(f"can't write {str(path)!r}: there is no folder {str(path.parent)!r}; create it first")
+        raise InputError(
+            f"can't write {str(path)!r}: there is no folder {str(path.parent)!r}; create it first"
+        )
     if path.is_dir():
         raise InputError(f"can't write {str(path)!r}: it is a folder; give a file's name")
     if not os.access(path.parent, os.W_OK):

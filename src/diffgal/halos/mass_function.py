@@ -1,0 +1,55 @@
+"""The halo mass function."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from diffgal.cosmology import Cosmology
+from diffgal.cosmology.variance import HALO_MASSES
+from diffgal.halos.multiplicity import Multiplicity, as_multiplicity
+from diffgal.halos.subhalos import Subhalos
+from diffgal.mass_functions.base import MassFunction
+from diffgal.numerics.arrays import LN10
+from diffgal.numerics.interpolation import Lattice
+from diffgal.numerics.quadrature import log_integral_above
+
+
+class HaloMassFunction(MassFunction):
+    """Haloes by virial mass, from 10^3 to 10^17 Msun.
+
+    Args:
+        cosmo: The cosmology.
+        subhalos: Whether to count subhaloes too, by their peak mass; or a `Subhalos` model of them.
+        fit: "tinker-behroozi", "rodriguez-puebla16", "yung25", or any `Multiplicity`.
+
+    >>> round(float(HaloMassFunction().log_n(12.0, 0.0)), 3)
+    -2.727
+    """
+
+    cosmo: Cosmology
+    subhalos: Subhalos | None
+    fit: Multiplicity
+    lattice: ClassVar[Lattice] = HALO_MASSES
+
+    def __init__(
+        self,
+        cosmo: Cosmology | None = None,
+        subhalos: bool | Subhalos = False,
+        fit: str | Multiplicity = "tinker-behroozi",
+    ) -> None:
+        self.cosmo = cosmo or Cosmology()
+        self.subhalos = subhalos if isinstance(subhalos, Subhalos) else Subhalos() if subhalos else None
+        self.fit = as_multiplicity(fit)
+        self.kind = "halo"
+        self.calibration = self.fit.calibration
+
+    def log_n_on_lattice(self, z: Array) -> Array:
+        log_m = self.lattice.nodes
+        ln_sigma, slope = self.cosmo.sigma_on_lattice()
+        ln_f = self.fit.ln_f(ln_sigma + jnp.log(self.cosmo.growth(z)), z, self.cosmo)
+        log_phi = ln_f / LN10 + (jnp.log10(LN10 * self.cosmo.matter_density * slope) - log_m)
+        log_n = log_integral_above(log_phi, self.lattice.step) + self.fit.log_correction(log_m, z)
+        if self.subhalos is None:
+            return log_n
+        return log_n + jnp.log(1 + self.subhalos.ratio(log_m, z, self.cosmo.h)) / LN10

@@ -1,0 +1,1 @@
+"""Quadrature, interpolation, root-finding, and the tables that make them fast."""

@@ -1,0 +1,60 @@
+"""Conversion of arguments, and masking that keeps one bad element from spoiling its neighbours' gradients."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+LN10 = math.log(10.0)
+
+# A number, a sequence or an array of any library; arguments of this type broadcast as in NumPy.
+Numeric = Any
+
+
+def as_float(value: Numeric) -> Array:
+    """A floating-point array, with masked elements as NaN.
+
+    Host values stay in NumPy's float64, so that they take JAX's precision when used and not when stored.
+    """
+    if isinstance(value, jax.Array):
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        return value if value.dtype == dtype and not jax.typeof(value).weak_type else value.astype(dtype)
+    if isinstance(value, list | tuple) and any(isinstance(v, jax.Array) for v in jax.tree.leaves(value)):
+        return jnp.asarray(value, dtype=float)
+    host: Any = np.asarray(value, dtype=np.float64)
+    mask = getattr(value, "mask", None)
+    return np.where(mask, np.nan, host) if isinstance(mask, np.ndarray | np.bool_) else host
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf is being traced, so that its value can't be checked now."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def confine(value: Array, low: float, high: float, stand_in: float) -> tuple[Array, Array]:
+    """Return the value with `stand_in` wherever it is NaN or out of bounds, and where it was good."""
+    good = (value >= low) & (value <= high)
+    return jnp.where(good, value, stand_in), good
+
+
+def finite(value: Array, stand_in: float = 0.0) -> tuple[Array, Array]:
+    """Return the value with `stand_in` wherever it is not finite, and where it was."""
+    good = jnp.isfinite(value)
+    return jnp.where(good, value, stand_in), good
+
+
+def nan_unless(good: Array, value: Array) -> Array:
+    """The value where `good`, and elsewhere a NaN that carries no gradient."""
+    return jnp.where(good, value, jnp.nan)
+
+
+def log10_sum(first: Array, *others: Array) -> Array:
+    """log10 of a sum of terms, each given as its log10."""
+    peak = first
+    for term in others:
+        peak = jnp.maximum(peak, term)
+    peak = jax.lax.stop_gradient(peak)
+    return peak + jnp.log(sum(jnp.exp(LN10 * (term - peak)) for term in (first, *others))) / LN10
