@@ -1,0 +1,1 @@
+"""Optional likelihood terms: the measurements that tell σ_SHMR from σ_ran."""
