@@ -1,0 +1,1 @@
+"""One likelihood of measured mass functions, with its optimiser, sampler and diagnostics."""

@@ -1,0 +1,243 @@
+"""The posterior density that both the optimiser and the sampler work on."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from diffgal.cosmology import Cosmology
+from diffgal.errors import InputError
+from diffgal.inference.forms import FiveComponents, choose_form
+from diffgal.inference.growth import log_growth_prior
+from diffgal.inference.lattice import Lattice
+from diffgal.inference.noise import ErrorModel, Noise
+from diffgal.inference.optimise import Objective
+from diffgal.inference.overlap import independent_rows
+from diffgal.inference.parameters import Parameter, ParameterSpace, Values
+from diffgal.inference.parametrisation import COSMOLOGICAL, Parametrisation
+from diffgal.inference.priors import Priors, lognormal, normal, read_priors
+from diffgal.inference.scatter_form import ScatterForm
+from diffgal.inference.terms.base import Term
+from diffgal.mass_functions import MassFunction, Scatter
+from diffgal.measurements import Measurements
+from diffgal.numerics.arrays import Numeric
+
+MAX_PARAMETERS = 400
+LOG_MASS_LIMITS = (4.0, 13.5)
+MAX_REDSHIFT = 20.0
+
+_SURVEY_PRIORS = {"mass_offset": normal(0, 0.07), "phi_offset": normal(0, 0.05)}
+_COSMOLOGY_BOUNDS = {
+    "omega_m": (0.1, 0.9),
+    "omega_b": (0.01, 0.09),
+    "h": (0.4, 1.0),
+    "n_s": (0.7, 1.3),
+    "sigma8": (0.4, 1.5),
+}
+
+
+class Model(eqx.Module):
+    """Measured mass functions, any other terms, and the priors. Made by `build_model`.
+
+    Its data are leaves, so that other data of the same layout reuse the compiled programs.
+    """
+
+    lattice: Lattice
+    noise: Noise
+    survey: Numeric
+    """Each row's place in `survey_labels`."""
+    terms: tuple[Term, ...]
+    survey_labels: tuple[str, ...] = eqx.field(static=True)
+    parametrisation: Parametrisation = eqx.field(static=True)
+    growth_prior: bool = eqx.field(static=True)
+
+    @property
+    def space(self) -> ParameterSpace:
+        return self.parametrisation.space
+
+    def predict(self, values: Values) -> jax.Array:
+        """Each bin's expected log10 φ, with its survey's offsets, for every parameter's value; (rows,)."""
+        gsmf, scatter, _ = self.parametrisation.components(values)
+        mass_offset, phi_offset = (
+            jnp.stack([values[f"{kind}_{label}"] for label in self.survey_labels])[self.survey]
+            for kind in _SURVEY_PRIORS
+        )
+        return self.lattice.log_phi(gsmf, scatter, mass_offset) + phi_offset
+
+    def _term_rows(self, values: Values) -> dict[str, jax.Array]:
+        components = self.parametrisation.components(values)
+        return {
+            term.name: term.log_likelihood(*components, {name: values[name] for name in term.priors()})
+            for term in self.terms
+        }
+
+    def log_likelihoods(self, values: Values) -> dict[str, jax.Array]:
+        """The log likelihood of the mass functions ("gsmf") and of each term; -inf where undefined."""
+        totals = {"gsmf": self.noise.log_likelihood(self.predict(values))}
+        totals |= {name: jnp.sum(rows) for name, rows in self._term_rows(values).items()}
+        return {name: jnp.where(jnp.isnan(total), -jnp.inf, total) for name, total in totals.items()}
+
+    def pointwise(self, values: Values) -> dict[str, jax.Array]:
+        """The log likelihood of each row of the mass functions ("gsmf") and of each term."""
+        return {"gsmf": self.noise.pointwise(self.predict(values)), **self._term_rows(values)}
+
+    def log_growth_prior(self, values: Values) -> jax.Array:
+        """The part of the prior that is not a product over parameters."""
+        return (
+            log_growth_prior(self.parametrisation.form.build(values)) if self.growth_prior else jnp.zeros(())
+        )
+
+    def cost(self, position: jax.Array) -> jax.Array:
+        """Minus the log posterior, up to a constant, at a position of `ParameterSpace`."""
+        values = self.space.values(position)
+        return (
+            jnp.sum(position**2) / 2
+            - self.log_growth_prior(values)
+            - sum(self.log_likelihoods(values).values())
+        )
+
+    def objective(self) -> Objective:
+        """The cost and its gradient, compiled, for NumPy positions."""
+        evaluate = bind(_cost_and_gradient, self)
+
+        def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
+            both = np.asarray(evaluate(position))
+            return (float(both[0]) if np.isfinite(both).all() else np.inf), both[1:]
+
+        return objective
+
+
+@jax.jit
+def _cost_and_gradient(model: Model, position: jax.Array) -> jax.Array:
+    cost, gradient = jax.value_and_grad(model.cost)(position)
+    return jnp.concatenate([cost[None], gradient])
+
+
+def bind(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
+    """A jitted function of a model with that argument filled in, its arrays moved to the device once."""
+    on_device = jax.device_put(model)
+    return lambda *arguments: function(on_device, *arguments)
+
+
+def build_model(
+    data: Measurements,
+    *,
+    form: str | MassFunction = "rp25",
+    scatter: str | Scatter = "gaussian",
+    priors: Priors = None,
+    terms: Sequence[Term] = (),
+    errors: ErrorModel | None = None,
+    cosmo: Cosmology | None = None,
+    free_scatter: bool = True,
+    growth_prior: bool = True,
+) -> tuple[Model, Measurements]:
+    """Return the model, and the rows that it fits: those of `data`, with no galaxy counted twice.
+
+    Args:
+        data: In the cosmology `cosmo`.
+        form: One of `FORMS`, or any mass function, whose numbers are then freed.
+        scatter: A kernel's name, or a `Scatter`: the fixed widths, or the centres of their priors.
+        priors: By parameter name: a prior, its text, or a number that fixes it. Or a TOML file of those.
+        free_scatter: Whether σ_SHMR, σ_ran and `cutoff_blur` are free unless `priors` fix them.
+        growth_prior: Whether the form rp25 is kept from shrinking galaxies.
+    """
+    cosmo, given = cosmo or Cosmology(), read_priors(priors)
+    shape, scatter_form = choose_form(form, _checked(data)), ScatterForm.of(scatter, given)
+    surveys = np.unique(data.survey)
+    labels = tuple(re.sub(r"\W", "_", name) for name in surveys)
+    defaults = [
+        *scatter_form.parameters(free_scatter),
+        # Mass functions can't tell this from σ_SHMR. Without it, the form's cut-off would seem to measure σ_SHMR.
+        Parameter("cutoff_blur", lognormal(0.1, 0.7) if free_scatter else 0.0, "shape", 0.0, 0.4),
+        *shape.parameters(),
+        # A lone survey sets its own scales.
+        *(
+            Parameter(f"{kind}_{label}", prior if len(labels) > 1 else 0.0, "survey", -0.3, 0.3)
+            for kind, prior in _SURVEY_PRIORS.items()
+            for label in labels
+        ),
+        *(
+            Parameter(name, float(getattr(cosmo, name)), "cosmology", *_COSMOLOGY_BOUNDS[name])
+            for name in COSMOLOGICAL
+        ),
+        *(Parameter(name, prior, "term") for term in terms for name, prior in term.priors().items()),
+    ]
+    space = ParameterSpace.of(defaults, given)
+    _check_space(space, terms)
+    parametrisation = Parametrisation(space, shape, scatter_form)
+    with jax.enable_x64():
+        central = parametrisation.at({name: prior.quantile(0.5) for name, prior in space.priors.items()})  # type: ignore[misc]
+        rows = (
+            independent_rows(data)
+            if hasattr(_unblurred(central.gsmf), "quiescent")
+            else _one_population(data)
+        )
+        if not space.has_role("cosmology").any():
+            terms = [term.for_cosmology(central.cosmo) for term in terms]
+        lattice = Lattice(rows, central.scatter, cosmo)
+    noise = Noise(rows, errors or ErrorModel())
+    survey, growing = (
+        np.searchsorted(surveys, rows.survey),
+        growth_prior and isinstance(shape, FiveComponents),
+    )
+    return Model(lattice, noise, survey, tuple(terms), labels, parametrisation, growing), rows
+
+
+def _unblurred(gsmf: MassFunction) -> MassFunction:
+    return getattr(gsmf, "source", gsmf)
+
+
+def _one_population(data: Measurements) -> Measurements:
+    """The rows that a form without star-forming and quiescent parts can describe."""
+    if len(set(data.population)) == 1:
+        return data
+    if "all" not in data.population:
+        raise InputError(
+            "this form has one population, but the data are star-forming and quiescent; keep one, or use the form rp25"
+        )
+    return data[data.population == "all"]
+
+
+def _checked(data: Measurements) -> Measurements:
+    if not len(data):
+        raise InputError("there are no bins to fit; give a table that has some")
+    measured = ~data.upper_limit & ~(np.isfinite(data.count) & (data.volume * data.bin_width > 0))
+    low, high = LOG_MASS_LIMITS
+    faults = {
+        f"its mass is not within {low:g} to {high:g}, or its width 0 to 3 dex": ~(
+            (data.log_mstar >= low) & (data.log_mstar <= high) & (data.bin_width >= 0) & (data.bin_width <= 3)
+        ),
+        f"its redshifts are not in order within 0 to {MAX_REDSHIFT:g}": ~(
+            (data.z_min >= 0) & (data.z_min <= data.z_max) & (data.z_max <= MAX_REDSHIFT)
+        ),
+        "its density is missing": ~np.isfinite(data.log_phi) & (measured | np.isnan(data.count)),
+        "its errors are not positive": measured
+        & ~((data.log_phi_err_lo > 0) & (data.log_phi_err_hi > 0) & np.isfinite(data.log_phi_err_hi)),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            row = int(np.argmax(rows))
+            raise InputError(
+                f"can't fit {data.survey[row]}'s bin at log M* = {data.log_mstar[row]:g}, "
+                f"z = {data.z_min[row]:g} to {data.z_max[row]:g}: {fault}; correct or remove it"
+            )
+    return data
+
+
+def _check_space(space: ParameterSpace, terms: Sequence[Term]) -> None:
+    if not space.names:
+        raise InputError("every parameter is fixed, so there is nothing to fit; give one a prior")
+    if len(space.names) > MAX_PARAMETERS:
+        raise InputError(
+            f"{len(space.names)} free parameters (two for each survey) are over the limit of "
+            f"{MAX_PARAMETERS}; join files into one survey, or fix some"
+        )
+    if space.has_role("cosmology").any() and not any(term.uses_cosmology for term in terms):
+        name = space.names[int(np.argmax(space.has_role("cosmology")))]
+        raise InputError(f"nothing in this model depends on {name}; fix it, or add a lensing or a bias term")
+    if len({"gsmf", *(term.name for term in terms)}) <= len(terms):
+        raise InputError("two terms have one name, or one is named 'gsmf'; join their tables, or rename one")

@@ -1,0 +1,114 @@
+"""Find the most probable parameters from several starts, and the curvature there.
+
+One compiled value-and-gradient serves the whole search, so that there is little to compile. Positions are
+those of `ParameterSpace`, in which the prior alone has unit curvature.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""Minus the log posterior at a position, and its gradient."""
+
+# An optimum is reached when a Newton step would gain less log probability than this.
+_GAIN_TOLERANCE = 1e-3
+_SAME_OPTIMUM = 0.05
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """Where one descent ended.
+
+    Attributes:
+        cost: Minus the log posterior, up to a constant.
+        hessian: Of the cost, shape (free, free).
+        gain: What a Newton step would still take off the cost; inf if this is no minimum.
+    """
+
+    position: np.ndarray
+    cost: float
+    hessian: np.ndarray
+    gain: float
+
+    @property
+    def converged(self) -> bool:
+        return self.gain < _GAIN_TOLERANCE
+
+
+@dataclass(frozen=True)
+class Search:
+    """The distinct optima found, best first, and the cost at which each start ended."""
+
+    optima: tuple[Optimum, ...]
+    costs: tuple[float, ...]
+
+    @property
+    def best(self) -> Optimum:
+        return self.optima[0]
+
+    @property
+    def agreeing(self) -> int:
+        """How many starts reached the best optimum."""
+        return sum(cost < self.best.cost + _SAME_OPTIMUM for cost in self.costs)
+
+
+def curvature(objective: Objective, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    """The Hessian, by differences of exact gradients."""
+    step = 1e-6
+    rows = np.array([objective(position + step * unit)[1] - gradient for unit in np.eye(len(position))])
+    return np.nan_to_num((rows + rows.T) / (2 * step), posinf=0.0, neginf=0.0)
+
+
+def whitening(hessian: np.ndarray) -> np.ndarray:
+    """Columns that are steps of about one standard deviation, even where the cost is not convex."""
+    curvatures, directions = np.linalg.eigh(hessian)
+    return directions / np.sqrt(np.maximum(np.abs(curvatures), 1.0))
+
+
+def _descend(objective: Objective, start: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+    steps = whitening(hessian)
+
+    def whitened(point: np.ndarray) -> tuple[float, np.ndarray]:
+        cost, gradient = objective(start + steps @ point)
+        # The line search backs away from a large number, but stops at an infinite one.
+        return (cost, gradient @ steps) if np.isfinite(cost) else (1e12, np.zeros_like(point))
+
+    options = {"maxcor": 30, "maxiter": 300, "gtol": 1e-3, "ftol": 0.0}
+    found = optimize.minimize(whitened, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
+    return start + steps @ found.x
+
+
+def minimise(objective: Objective, start: np.ndarray, hessian: np.ndarray | None = None) -> Optimum:
+    """L-BFGS, preconditioned by the Hessian, which is renewed until the optimum is reached."""
+    position = start
+    if hessian is None:
+        hessian = curvature(objective, position, objective(position)[1])
+    for _ in range(6):
+        position = _descend(objective, position, hessian)
+        cost, gradient = objective(position)
+        hessian = curvature(objective, position, gradient)
+        convex = np.isfinite(cost) and np.linalg.eigvalsh(hessian)[0] > 0
+        gain = float(gradient @ np.linalg.solve(hessian, gradient) / 2) if convex else np.inf
+        if gain < _GAIN_TOLERANCE:
+            break
+    return Optimum(position, cost, hessian, gain)
+
+
+def search(
+    objective: Objective, size: int, starts: int, seed: int, on_start: Callable[[], None] = lambda: None
+) -> Search:
+    """Descend from the centre of the prior, and then from random draws of it."""
+    random = np.random.default_rng(seed)
+    ends: list[Optimum] = []
+    for index in range(starts):
+        start = random.standard_normal(size) if index else np.zeros(size)
+        ends.append(minimise(objective, start, ends[0].hessian if ends and ends[0].converged else None))
+        on_start()
+    optima: list[Optimum] = []
+    for end in sorted(ends, key=lambda end: end.cost):
+        if not optima or (end.converged and end.cost > optima[-1].cost + _SAME_OPTIMUM):
+            optima.append(end)
+    return Search(tuple(optima), tuple(end.cost for end in ends))
