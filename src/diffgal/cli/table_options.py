@@ -17,7 +17,8 @@ Sources = Annotated[
     typer.Argument(
         metavar="[FILE|SURVEY]...",
         help="Tables, TOML layouts that name their tables, or surveys: COSMOS2020, COSMOS-Web, Weibel+24, "
-        "Harvey+25, Navarro-Carrera+24, ZFOURGE, UltraVISTA. With none, or 'default', the bundled compilation.",
+        "Harvey+25, Navarro-Carrera+24, ZFOURGE, UltraVISTA. "
+        "With none, or 'default', the bundled compilation.",
         show_default=False,
     ),
 ]

@@ -72,7 +72,7 @@ def mass_unit(column: Column, where: str) -> float:
 
 
 def holds_logarithms(column: Column, values: np.ndarray, told: str | None, where: str) -> bool | None:
-    """Whether a mass column is log10, from values that only one reading makes galaxies of; None with no value."""
+    """Whether a mass column is log10, by which reading gives galaxies; None if it has no value."""
     positive = values[values > 0]
     if not len(positive):
         return None

@@ -96,7 +96,7 @@ def texts(column: Column) -> np.ndarray:
 
 
 def numbers(column: Column, where: str, first_row: int = 1) -> np.ndarray:
-    """The cells as native float64, NaN where masked, blank or a word. A number that reads two ways is refused."""
+    """The cells as native float64, NaN where masked, blank or a word. An ambiguous number is refused."""
     if column.ndim != 1:
         raise InputError(f"{where}: column {column.name!r} holds arrays; give a column of single numbers")
     if column.dtype.kind in "biuf":
@@ -130,8 +130,8 @@ def simplified(name: str) -> str:
 
 def bare_header(header: str) -> str:
     """A header simplified, and without a plain unit after it. A unit with a factor or an h has to stay."""
-    unit = r"(?i)\s*[\[(]\s*(log(10)?\s*)?(dex|m_?sun|m_?sol|solmass|(1/mpc\^?3/dex)|(mpc\^?-3 dex\^?-1))\s*[\])]\s*$"
-    return simplified(re.sub(unit, "", header))
+    unit = r"(log(10)?\s*)?(dex|m_?sun|m_?sol|solmass|1/mpc\^?3/dex|mpc\^?-3 dex\^?-1)"
+    return simplified(re.sub(rf"(?i)[\s_][\[(]\s*{unit}\s*[\])]\s*$|\[{unit}]$", "", header))
 
 
 def column_named(table: Table, column: str | int, where: str) -> str:

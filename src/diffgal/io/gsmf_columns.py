@@ -52,8 +52,8 @@ class RoleColumns:
             if not isinstance(physical, u.UnrecognizedUnit) and physical.is_equivalent(wanted):
                 return float(physical.to(wanted))
         raise InputError(
-            f"{self.where}: column {self.columns[role].name!r} is in {unit}, not {units[0]}; correct or remove "
-            "its unit" + (", or give the factor with --phi-scale" if "phi" in role else "")
+            f"{self.where}: column {self.columns[role].name!r} is in {unit}, not {units[0]}; correct "
+            "or remove its unit" + (", or give the factor with --phi-scale" if "phi" in role else "")
         )
 
     def refuse(self, wrong: np.ndarray, role: str, problem: str) -> None:
@@ -98,7 +98,7 @@ def find_roles(table: Table, layout: Layout, where: str) -> RoleColumns:
     if not layout["columns"]:
         absent = {simplified(role): role for role in ROLES if role not in headers}
         for header in unused:
-            if close := difflib.get_close_matches(simplified(header), absent, n=1, cutoff=0.88):
+            if close := difflib.get_close_matches(simplified(header), absent, n=1, cutoff=0.86):
                 raise InputError(
                     f"{where}: is column {header!r} meant to be {absent[close[0]]!r}? Rename it, or say what "
                     "the columns are with --columns ROLE=NAME"

@@ -182,9 +182,7 @@ class _Reading:
     def count(self, rows: int, where: str) -> None:
         self.rows += rows
         if self.rows > MAX_ROWS:
-            raise InputError(
-                f"{where} takes the rows past the limit of {MAX_ROWS:,}; give binned mass functions"
-            )
+            raise InputError(f"{where} takes the rows past the limit of {MAX_ROWS:,}; give binned tables")
 
     def keep(self, bins: Bins, published: Mapping[str, Any]) -> None:
         """Name the rows that can't be used, and convert the rest."""
@@ -211,8 +209,8 @@ class _Reading:
             if key not in self.applied:
                 where, value = next(iter(tables.items()))
                 raise InputError(
-                    f"{where} states its own {key} ({value}), which {option} contradicts; drop the option, or "
-                    "to override the file's metadata set it in a --layout file"
+                    f"{where} states its own {key} ({value}), which {option} contradicts; drop the option, "
+                    "or to override the file's metadata set it in a --layout file"
                 )
             self.notes[f"its own {key} is used, not {option}"] = list(tables)
         if idle := sorted(self.options.keys() - self.applied):
@@ -256,8 +254,8 @@ def _sorted_rows(columns: dict[str, np.ndarray], origins: list[str]) -> tuple[np
     for row, earlier in pairs:
         if abs(columns["log_phi"][row] - columns["log_phi"][earlier]) > 1e-4:
             raise InputError(
-                f"{origins[row]} and {origins[earlier]} give one bin two densities; if they differ in survey, "
-                "population or redshift, say so in a column or a --layout file"
+                f"{origins[row]} and {origins[earlier]} give one bin two densities; if they differ in "
+                "survey, population or redshift, say so in a column or a --layout file"
             )
     return np.delete(order, repeated), [
         f"{origins[row]}: repeats {origins[earlier]}" for row, earlier in pairs

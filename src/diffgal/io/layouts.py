@@ -111,7 +111,7 @@ def _flag(value: Any) -> bool:
 def _columns(value: Any) -> dict[str, str | int]:
     """Roles to headers or to positions from 1. A list gives the roles in order, with - to pass a column."""
     if isinstance(value, Mapping):
-        pairs = list(value.items())
+        pairs: list[Any] = list(value.items())
     else:
         pairs = [
             tuple(item.split("=", 1)) if "=" in item else (item, position)
@@ -180,7 +180,7 @@ def load_parts(layout: str | os.PathLike | Mapping[str, Any] | None) -> list[Lay
         entries, where = load_toml(Path(layout).expanduser()), str(layout)
     else:
         entries, where = dict(layout or {}), "layout"
-    parts = next((entries.pop(key) for key in list(entries) if key.lower() == "part"), [{}])
+    parts: Any = next((entries.pop(key) for key in list(entries) if key.lower() == "part"), [{}])
     if not (parts and isinstance(parts, list) and all(isinstance(part, Mapping) for part in parts)):
         raise InputError(f"{where}: start each part with the line [[part]]")
     shared = checked(entries, where)

@@ -59,7 +59,7 @@ def write_fits(table: Table, target: Path | IO[bytes]) -> None:
             null = np.iinfo(cells.dtype).min if cells.dtype.kind == "i" else np.iinfo(cells.dtype).max
             stored[name] = MaskedColumn(cells, fill_value=null) if np.ma.isMA(cells) else cells
         else:
-            stored[name] = np.ma.filled(column.data, {"f": np.nan, "S": b""}.get(kind, False))
+            stored[name] = np.ma.filled(column.data, np.nan if kind == "f" else column.dtype.type())
         stored[name].info.description = column.description
     with warnings.catch_warnings():
         # Those units are kept in the header's comments instead, and in our own card.

@@ -144,7 +144,7 @@ def _write_hdf5(chunks: Iterator[Table], rows: int, path: Path) -> None:
 
 
 def _with_mask_columns(chunk: Table) -> Table:
-    """HDF5 has no blank: floats become NaN, and other columns get a `name.mask` beside them, as in astropy."""
+    """HDF5 has no blank: floats become NaN, and other columns get a `name.mask`, as in astropy."""
     columns = {}
     for name, column in chunk.columns.items():
         columns[name] = np.ma.filled(column.data, np.nan) if column.dtype.kind == "f" else np.asarray(column)

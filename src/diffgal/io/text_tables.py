@@ -171,8 +171,8 @@ def _split_slowly(rows: pa.Array, line_numbers: np.ndarray, dialect: Dialect, wh
             kept.append(cells[:width])
         elif 2 * _count_numbers(cells) > len(cells) or (dialect.separator != " " and 2 * len(cells) > width):
             raise InputError(
-                f"{where}, line {number}: {len(cells)} values where the table has {width} columns; give every "
-                "row one value a column (nan for none), and quote text that holds the separator"
+                f"{where}, line {number}: {len(cells)} values where the table has {width} columns; give "
+                "every row one value a column (nan for none), and quote text that holds the separator"
             )
         elif _count_numbers(cells) > 1:
             raise InputError(

@@ -64,6 +64,6 @@ def plot_measurements(data: Measurements) -> Figure:
         entries = [(plain_text(name), _style(index, "all")) for index, name in enumerate(surveys)]
         if populations != ["all"]:
             entries += [(name.replace("_", "-"), _style(0, name) | {"color": "0.4"}) for name in populations]
-        handles = [Line2D([], [], **style | {"markersize": 6}) for _, style in entries]
-        figure.legend(handles, [name for name, _ in entries], loc="outside right upper")
+        handles = [Line2D([], [], **style) for _, style in entries]
+        figure.legend(handles, [name for name, _ in entries], loc="outside right upper", markerscale=1.7)
     return figure

@@ -1,0 +1,113 @@
+"""Schechter fits to separate bins of redshift, joined into one function."""
+
+from typing import ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffgal.calibration import beyond
+from diffgal.errors import InputError
+from diffgal.mass_functions.base import MassFunction
+from diffgal.mass_functions.schechter import log_schechter
+from diffgal.numerics.arrays import Numeric, as_float, log10_sum
+from diffgal.numerics.interpolation import cubic, take
+from diffgal.numerics.quadrature import log_integral_above
+
+
+def _floats(values: Numeric) -> tuple[float, ...]:
+    return tuple(np.ravel(values).astype(float).tolist())
+
+
+def bracket(centres: tuple[float, ...], z: Array) -> tuple[Array, Array]:
+    """The index of the centre below each z, and z's share of the way to the next, held within 0 and 1."""
+    knots = jnp.asarray(centres)
+    below = sum((z >= centre for centre in centres[1:-1]), jnp.zeros(z.shape, jnp.int32))
+    share = (z - take(knots, below)) / take(jnp.diff(knots), below)
+    return below, jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
+
+
+def between_centres(centres: tuple[float, ...], values: Numeric, z: Array) -> Array:
+    """Values of shape (centres,) at each z: linear between the centres, and held beyond them."""
+    below, share = bracket(centres, z)
+    values = jnp.asarray(values)
+    return (1 - share) * take(values, below) + share * take(values, below + 1)
+
+
+class BinnedSchechter(MassFunction):
+    """A sum of Schechter functions at each of several redshifts, with log n(>M) linear in z between them.
+
+    Beyond the first and last redshift the nearest fit is held; `calibration` says where that is flagged.
+
+    Attributes:
+        redshifts: The bins' centres, rising.
+        log_mc: Cut-off masses, log10 Msun, shape (bins,).
+        log_phi_star, alpha: log10 Mpc^-3 and slopes, shape (bins, components).
+        log_mass_limits: The lowest mass fitted in each bin, log10 Msun, below which it is `extrapolated`.
+    """
+
+    redshifts: tuple[float, ...] = eqx.field(static=True, converter=_floats)
+    log_mc: Array = eqx.field(converter=as_float)
+    log_phi_star: Array = eqx.field(converter=as_float)
+    alpha: Array = eqx.field(converter=as_float)
+    log_mass_limits: tuple[float, ...] = eqx.field(static=True, converter=_floats, default=(), kw_only=True)
+    safe_gradients: ClassVar[bool] = True
+
+    def __check_init__(self) -> None:
+        bins = len(self.redshifts)
+        if bins < 2 or not np.all(np.diff(self.redshifts) > 0):
+            raise InputError(f"give two or more rising redshifts, not {self.redshifts}")
+        shapes = (self.log_mc.shape, self.log_phi_star.shape, self.alpha.shape)
+        if shapes != ((bins,), *[(bins, *self.alpha.shape[-1:])] * 2) or len(self.log_mass_limits) not in (
+            0,
+            bins,
+        ):
+            raise InputError(
+                f"log_mc must be ({bins},), and log_phi_star and alpha ({bins}, components): {shapes}"
+            )
+
+    def _log_phi_in(self, index: Array, log_m: Array) -> Array:
+        log_x = log_m - take(jnp.asarray(self.log_mc), index)
+        components = zip(jnp.asarray(self.log_phi_star).T, jnp.asarray(self.alpha).T, strict=True)
+        return log10_sum(
+            *(log_schechter(log_x, take(norm, index), take(alpha, index)) for norm, alpha in components)
+        )
+
+    def _log_n_in(self, index: Array, log_m: Array) -> Array:
+        every_bin = jnp.arange(len(self.redshifts))[:, None]
+        ranks = log_integral_above(self._log_phi_in(every_bin, self.lattice.nodes), self.lattice.step).ravel()
+        first, t = self.lattice.stencil(log_m)
+        return cubic([take(ranks, index * self.lattice.count + first + node) for node in range(4)], t)
+
+    def log_n(self, log_m: Numeric, z: Numeric) -> Array:
+        below, share = bracket(self.redshifts, z)
+        return (1 - share) * self._log_n_in(below, log_m) + share * self._log_n_in(below + 1, log_m)
+
+    def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
+        # φ / n is the slope of ln n, so it is linear in z as log n is.
+        below, share = bracket(self.redshifts, z)
+        log_n, slope = 0.0, 0.0
+        for index, weight in ((below, 1 - share), (below + 1, share)):
+            rank = self._log_n_in(index, log_m)
+            log_n, slope = (
+                log_n + weight * rank,
+                slope + weight * 10 ** (self._log_phi_in(index, log_m) - rank),
+            )
+        return log_n + jnp.log10(slope)
+
+    def log_mass_limit(self, z: Numeric) -> Array:
+        """The lowest mass that was fitted at z, log10 Msun."""
+        limits = self.log_mass_limits or [max(self.calibration.log_mass_range[0], 0)] * len(self.redshifts)
+        return between_centres(self.redshifts, limits, jnp.asarray(as_float(z)))
+
+    def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
+        incomplete = beyond(jnp.asarray(as_float(log_m)) - self.log_mass_limit(z), (0, np.inf))
+        return super().extrapolated(log_m, z) | incomplete
+
+
+class SplitBinnedSchechter(BinnedSchechter):
+    """The same, with separate fits to the star-forming and the quiescent galaxies, which nearly sum to it."""
+
+    star_forming: BinnedSchechter
+    quiescent: BinnedSchechter

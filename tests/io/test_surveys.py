@@ -1,0 +1,122 @@
+"""Surveys by name. Downloads come from a server on the loopback address."""
+
+import http.server
+import threading
+
+import numpy as np
+import pytest
+
+from diffgal.errors import InputError
+from diffgal.io.gsmf_tables import read_gsmf
+from diffgal.io.surveys import cache_folder, downloadable
+
+SOURCES = {
+    "COSMOS2020": "Weaver2023/shark",
+    "cosmos-web": "Shuntov2025/author_shuntov",
+    "Weibel+24": "Weibel2024/swift",
+    "harvey25": "Harvey2025/author_harvey",
+    "Navarro-Carrera+24": "NavarroCarrera2024/swift",
+    "zfourge": "Tomczak2014/cohn",
+    "UltraVISTA": "Muzzin2013/cohn",
+}
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """The server's content: bytes by path. Any other request is hung up on, as if offline."""
+    files = {}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path in files:
+                self.send_response(200)
+                self.end_headers()
+                self.wfile.write(files[self.path])
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("DIFFGAL_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        yield files
+        server.shutdown()
+
+
+def address(name, file):
+    survey = downloadable()[name]
+    return "/" + "/".join(filter(None, [survey["repository"], survey["commit"], survey["folder"], file]))
+
+
+@pytest.mark.parametrize(("alias", "folder"), SOURCES.items())
+def test_each_download_equals_its_uniform_table(alias, folder, served, shared_data):
+    name = folder.split("/")[0]
+    for path in (shared_data / "gsmf/as-published" / folder).iterdir():
+        served[address(name, path.name)] = path.read_bytes()
+    data, uniform = read_gsmf(alias), read_gsmf(shared_data / "gsmf" / f"{name.lower()}.ecsv")
+    for column, values in uniform.columns.items():
+        if values.dtype.kind == "f":
+            # The uniform tables are rounded to five decimals.
+            np.testing.assert_allclose(data.columns[column], values, atol=1e-5, rtol=0, err_msg=column)
+        else:
+            assert data.columns[column].tolist() == values.tolist()
+    for key in ("imf", "h", "omega_m", "area_deg2"):
+        assert data.surveys[name][key] == uniform.surveys[name][key]
+    served.clear()
+    assert len(read_gsmf(alias)) == len(data)
+
+
+def test_offline_says_which_file_goes_where(served, cli):
+    outcome = cli("table", "weibel2024")
+    assert (outcome.status, outcome.err.count("\n")) == (2, 1)
+    assert f"fetch Weibel2024.txt, and put each in {cache_folder('Weibel2024')}" in outcome.err
+
+
+def test_a_wrong_checksum_is_refused_and_not_kept(served):
+    served[address("Weibel2024", "Weibel2024.txt")] = b"3.5 4.5 7.75 -1 0.1 0.1\n"
+    with pytest.raises(InputError, match="wrong checksum"):
+        read_gsmf("Weibel2024")
+    assert not list(cache_folder("Weibel2024").iterdir())
+
+
+def test_unknown_names():
+    with pytest.raises(InputError, match="did you mean 'cosmos2020'"):
+        read_gsmf("cosmos202")
+    with pytest.raises(InputError, match="there is no file"):
+        read_gsmf("cosmos2020.ecsv")
+
+
+def test_the_bundle_covers_redshifts_0_to_8():
+    data = read_gsmf()
+    for z in (0.03, 0.3, 0.5, 0.7, 0.9, 1.4, 1.8, 2.2, 2.8, 3.2, 4, 5, 6, 7, 8):
+        assert ((data.z_min < z) & (z < data.z_max)).sum() >= 6
+    assert (data.skipped, data.notes, set(data.population)) == ((), (), {"all", "quiescent"})
+    assert data.log_phi.min() > -7
+    assert set(read_gsmf("baldry2012").survey) == {"Baldry2012"}
+
+
+@pytest.mark.parametrize(
+    "name", ["Baldry2012", "Moustakas2013", "Tomczak2014", "Davidzon2017", "Grazian2015", "Song2016"]
+)
+def test_the_bundle_meets_independent_copies(name, shared_data):
+    bundled = read_gsmf()
+    bundled = bundled[bundled.survey == name]
+    other = read_gsmf(shared_data / "gsmf" / f"{name.lower()}.ecsv")
+    same_shell = (bundled.z_min[:, None] == other.z_min) & (bundled.population[:, None] == other.population)
+    distance = np.where(same_shell, abs(bundled.log_mstar[:, None] - other.log_mstar), np.inf)
+    # The two read off figures are good to a few hundredths of a dex.
+    tolerance = 0.04 if name in ("Davidzon2017", "Grazian2015") else 0.011
+    matched = distance.min(axis=1) < tolerance
+    assert matched.mean() > 0.9
+    assert (
+        np.percentile(abs(bundled.log_phi - other.log_phi[distance.argmin(axis=1)])[matched], 90) < tolerance
+    )
+    assert bundled.log_mstar.min() > other.log_mstar.min() - tolerance  # No lower limit came in.
+
+
+def test_a_survey_is_not_counted_twice(shared_data):
+    data = read_gsmf(["default", shared_data / "gsmf" / "tomczak2014.ecsv"])
+    assert (data.survey == "Tomczak2014").sum() == 92 + 92 + 80
+    assert "bundled copy is left out" in data.notes[0]

@@ -1,0 +1,115 @@
+import astropy.units as u
+import numpy as np
+import pandas as pd
+import pytest
+from astropy.io import fits
+from astropy.table import MaskedColumn, Table
+from hypothesis import given
+from hypothesis import strategies as st
+
+from diffgal.errors import InputError
+from diffgal.io.raw_tables import read_table
+from diffgal.io.results import TABLE_SUFFIXES, write_table
+from diffgal.io.table_stream import CATALOG_SUFFIXES, table_writer
+
+META = {"link": "halo", "cosmology": {"h": 0.678, "none": None}, "long": ["it's é & " * 30, 1], "NAXIS1": 5}
+
+
+def sample():
+    columns = {
+        "id": MaskedColumn([999999, 2, 3], mask=[0, 1, 0]),
+        "name": ["=1+1", 'é, "b"', "#3"],
+        "log_m": [9.0, 0.1 + 0.2, np.inf],
+        "z": [0.0, 1.0, 2.0],
+        "flag": np.array([0, 1, 2], np.int8),
+        "valid": [True, False, True],
+    }
+    return Table(columns, units={"log_m": "dex(solMass)"}, meta=META)
+
+
+def assert_same(read, table):
+    assert {name: read[name].tolist() for name in read.colnames} == {
+        n: table[n].tolist() for n in table.colnames
+    }
+    assert read["log_m"].unit == u.dex(u.solMass)
+    assert read.meta == META
+
+
+@pytest.mark.parametrize("suffix", TABLE_SUFFIXES)
+def test_round_trip(tmp_path, suffix):
+    write_table(sample(), tmp_path / f"t{suffix}")
+    assert_same(read_table(tmp_path / f"t{suffix}"), sample())
+
+
+@pytest.mark.parametrize("suffix", CATALOG_SUFFIXES)
+@pytest.mark.parametrize("rows", [0, 3])
+def test_streamed_round_trip(tmp_path, suffix, rows):
+    with table_writer(tmp_path / f"t{suffix}") as writer:
+        for start, stop in ((0, 0), (0, min(rows, 1)), (1, rows)):
+            writer.write(sample()[start:stop])
+    assert_same(read_table(tmp_path / f"t{suffix}"), sample()[:rows])
+
+
+@pytest.mark.parametrize("suffix", CATALOG_SUFFIXES)
+def test_later_chunks_may_widen_a_column_and_astropy_reads_the_result(tmp_path, suffix):
+    with table_writer(tmp_path / f"t{suffix}") as writer:
+        writer.write(Table({"x": [1], "s": ["a"], "id": [7]}))
+        writer.write(Table({"x": [2.5], "s": ["much longer"], "id": ["7b"]}))
+    read = Table.read(tmp_path / f"t{suffix}")
+    read.convert_bytestring_to_unicode()
+    assert read.as_array().tolist() == [(1.0, "a", "7"), (2.5, "much longer", "7b")]
+
+
+@pytest.mark.parametrize("suffix", [".ecsv", ".fits", ".h5", ".parquet"])
+def test_array_columns_are_streamed(tmp_path, suffix):
+    with table_writer(tmp_path / f"t{suffix}") as writer:
+        writer.write(Table({"flux": [[1.0, 2.0]]}))
+        writer.write(Table({"flux": [[3.0, 4.0]]}))
+    assert read_table(tmp_path / f"t{suffix}")["flux"].tolist() == [[1, 2], [3, 4]]
+
+
+def test_csv_is_plain_and_holds_no_formula(tmp_path):
+    table = sample()
+    table["@name"] = ["-x", "+y", "a;=b"]
+    write_table(table, tmp_path / "t.csv")
+    frame = pd.read_csv(tmp_path / "t.csv")
+    assert frame["name"].tolist() == ["'=1+1", 'é, "b"', "#3"]
+    assert frame["'@name"].tolist() == ["'-x", "'+y", "a;=b"]
+    assert (frame["z"].dtype, frame["valid"].dtype) == (float, bool)
+    assert Table.read(tmp_path / "t.csv")["z"].tolist() == [0, 1, 2]
+
+
+def test_an_edited_csv_loses_its_stale_metadata(tmp_path):
+    write_table(sample(), tmp_path / "t.csv")
+    (tmp_path / "t.csv").write_text("log_m,z\n1,2\n")
+    assert read_table(tmp_path / "t.csv").meta == {}
+
+
+def test_fits_is_standard_and_astropy_keeps_dex(tmp_path):
+    with table_writer(tmp_path / "t.fits") as writer:
+        writer.write(sample())
+    with fits.open(tmp_path / "t.fits") as hdus:
+        hdus.verify("exception")
+        assert hdus[1].header["LINK"] == "halo"
+    assert Table.read(tmp_path / "t.fits")["log_m"].unit == u.dex(u.solMass)
+
+
+@given(
+    names=st.lists(
+        st.text("ab '\",;#=-\n\té", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=5
+    ),
+    suffix=st.sampled_from([".csv", ".ecsv"]),
+)
+def test_any_text_survives(tmp_path_factory, names, suffix):
+    path = tmp_path_factory.getbasetemp() / f"text{suffix}"
+    with table_writer(path) as writer:
+        writer.write(Table({"name": names, "row": range(len(names))}))
+    assert read_table(path)["name"].tolist() == names
+
+
+def test_a_failure_leaves_the_old_file(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_text("old")
+    with pytest.raises(InputError, match="array column"), table_writer(path) as writer:
+        writer.write(Table({"flux": [[1.0, 2.0]]}))
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
