@@ -1,16 +1,22 @@
 """What every link provides."""
 
 import abc
+import math
 from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import ndtr, ndtri
 
 from diffgal.calibration import Calibration, beyond
+from diffgal.links.distribution import SCORES, RankDistribution, in_batches, probability_below
 from diffgal.numerics.arrays import Numeric, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
-from diffgal.numerics.tables import confine_redshift
+from diffgal.numerics.roots import solve_monotonic
+from diffgal.numerics.tables import MAX_REDSHIFT, confine_redshift
+
+_REACH_DEX = 20.0
 
 
 def confine_link_arguments(log_n0: Array, z: Array, z0: Array) -> tuple[Array, Array, Array, Array]:
@@ -23,26 +29,77 @@ def confine_link_arguments(log_n0: Array, z: Array, z0: Array) -> tuple[Array, A
     return log_n0, z, z0, good_rank & good_z & good_z0
 
 
+def score_of(q: Array) -> Array:
+    """The normal score of a cumulative probability; NaN unless 0 < q < 1."""
+    inside = (q > 0) & (q < 1)
+    return nan_unless(inside, ndtri(jnp.where(inside, q, 0.5)))
+
+
 class Link(eqx.Module):
     """A rule for where a rank, log10 n(>M) in Mpc^-3, at redshift z0 has moved to by redshift z.
 
-    A subclass defines `median`, and `cdf` if it has a spread.
+    A subclass defines `median`. For a spread it also defines `width`, if log n is normal, or else `cdf`.
+    Spreads are for ranks by true stellar mass, and for z < z0 they are those of the galaxies that survive.
     """
 
     calibration: ClassVar[Calibration] = Calibration()
     # The mass function that `track` ranks by when it is given none.
     default_gsmf: ClassVar[str] = "rp25-observed"
+    # Beyond this there is no value at all.
+    last_redshift: ClassVar[float] = MAX_REDSHIFT
+    # Where there is a value, in words, for the message that refuses anything else.
+    domain: ClassVar[str] = f"0 <= z <= {MAX_REDSHIFT:g}"
 
     @abc.abstractmethod
     def median(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """The median rank at z of the galaxies that have rank `log_n0` at z0."""
 
     @pointwise
+    def width(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
+        """Half of the range that holds the central 68% of their ranks, dex."""
+        if type(self).cdf is Link.cdf:
+            return nan_unless(~jnp.isnan(self.median(log_n0, z, z0)), jnp.zeros(()))
+        ends = jnp.array([-1.0, 1.0]).reshape(2, *[1] * max(log_n0.ndim, z.ndim, z0.ndim))
+        low, high = in_batches(self.distribution, log_n0, z, z0).rank(ends)
+        return (high - low) / 2
+
+    @pointwise
     def cdf(self, log_n: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
-        """The probability that their rank at z is at most `log_n`: a step, for a link with no spread."""
-        median = self.median(log_n0, z, z0)
-        return nan_unless(~jnp.isnan(median) & ~jnp.isnan(log_n), jnp.where(log_n >= median, 1.0, 0.0))
+        """The probability that their rank at z is at most `log_n`: a step, where there is no spread."""
+        (median, known), width = finite(self.median(log_n0, z, z0)), self.width(log_n0, z, z0)
+        excess, spread = log_n - median, width > 0
+        step = jnp.where(excess >= 0, math.inf, -math.inf)
+        score = jnp.where(
+            spread & jnp.isfinite(excess), finite(excess)[0] / jnp.where(spread, width, 1), step
+        )
+        return nan_unless(known & ~jnp.isnan(log_n), probability_below(score))
+
+    @pointwise
+    def quantile(self, q: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
+        """The rank at which `cdf` is q, for 0 < q < 1."""
+        return in_batches(self.distribution, log_n0, z, z0).rank(score_of(q))
+
+    @pointwise
+    def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
+        """The fraction that has not merged into a larger galaxy by z: 1 for z >= z0, NaN if not modelled."""
+        return nan_unless(~jnp.isnan(self.median(log_n0, z, z0)) & (z >= z0), jnp.ones(()))
+
+    def distribution(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
+        """The whole distribution at z, for arrays that broadcast."""
+        (median, known), origin = finite(self.median(log_n0, z, z0), -3.0), finite(log_n0)[0]
+        if type(self).cdf is Link.cdf:
+            offsets = finite(self.width(log_n0, z, z0))[0][..., None] * SCORES.nodes
+        else:
+            centre, *given = (array[..., None] for array in (median, log_n0, z, z0))
+            offsets = solve_monotonic(
+                lambda offset: self.cdf(centre + offset, *given) - ndtr(SCORES.nodes), -_REACH_DEX, _REACH_DEX
+            )
+        return RankDistribution.of(log_n0, (median - origin)[..., None] + offsets, known)
 
     def extrapolated(self, log_n0: Array, z: Array, z0: Array) -> Array:
-        """Where the link is used outside its calibrated range."""
+        """Where the median is used outside its calibrated range."""
         return beyond(z, self.calibration.z_range) | beyond(z0, self.calibration.z_range)
+
+    def spread_extrapolated(self, log_n0: Array, z: Array, z0: Array) -> Array:
+        """Where the distribution is."""
+        return self.extrapolated(log_n0, z, z0)

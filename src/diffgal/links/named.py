@@ -5,8 +5,9 @@ from diffgal.errors import known_name
 from diffgal.links.base import Link
 from diffgal.links.halo import HaloLink
 from diffgal.links.simple import ConstantLink, SlopeLink
+from diffgal.links.simulation import SIMULATIONS, SimulationLink
 
-LINK_NAMES = ("halo", "constant", "slope")
+LINK_NAMES = ("halo", "constant", "slope", *SIMULATIONS)
 
 
 def named_link(
@@ -16,4 +17,6 @@ def named_link(
     name = known_name(name, LINK_NAMES, "link")
     if name == "halo":
         return HaloLink(cosmo, fit=halo_fit)
+    if name in SIMULATIONS:
+        return SimulationLink(name)
     return SlopeLink(slope) if name == "slope" else ConstantLink()

@@ -1,0 +1,146 @@
+"""Random changes of rank that conserve the number of galaxies at every rank.
+
+Adding noise to ranks would crowd the rare ones, as Eddington bias crowds the massive end. So noise is
+added along the coordinate x = ∫ dlog n / width, in which it is alike for every galaxy, and the galaxies are
+then counted afresh. Whatever the width, each new rank is then held exactly once.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffgal.links.curves import hold, invert, read
+from diffgal.links.distribution import NARROWEST, SCORES
+from diffgal.mass_functions.base import MassFunction
+from diffgal.numerics.arrays import LN10, finite, stored
+from diffgal.numerics.interpolation import Lattice
+from diffgal.numerics.quadrature import log_integral_above
+
+RANKS = Lattice(-12.0, 4.0, 65)
+
+_PATH = Lattice(-16.0, 16.0, 49)
+_NOISE = np.linspace(-8.0, 8.0, 25)
+_NOISE_WEIGHTS = np.exp(-(_NOISE**2) / 2) / np.exp(-(_NOISE**2) / 2).sum()
+# Counting backwards weights the noise by number density, which moves its peak by several deviations.
+_REVERSE_NOISE = Lattice(-10.0, 12.0, 67)
+_LOG_ODDS = np.array(
+    [math.log10(math.erfc(-score / 2**0.5) / math.erfc(score / 2**0.5)) for score in np.linspace(-6, 6, 33)]
+)
+
+
+def slopes_by_rank(function: MassFunction, *redshifts: Array) -> list[tuple[Array, Array]]:
+    """For each array of redshifts: |dlog n / dlog M| on `RANKS`, and where the function has any at all.
+
+    The slopes have shape (*z.shape, RANKS.count). Ranks that no mass has take the nearest slope.
+    """
+    edges = RANKS.low + RANKS.step * (np.arange(RANKS.count + 1) - 0.5)
+    log_m, found = finite(function.log_mass(edges, jnp.concatenate([z.ravel() for z in redshifts])[:, None]))
+    gaps = log_m[:, :-1] - log_m[:, 1:]
+    known = found[:, :-1] & found[:, 1:] & (gaps > 0)
+    first, last = jnp.argmax(known, axis=-1), RANKS.count - 1 - jnp.argmax(known[:, ::-1], axis=-1)
+    nearest = jnp.clip(np.arange(RANKS.count), first[:, None], last[:, None])
+    slopes = RANKS.step / jnp.take_along_axis(jnp.where(known, gaps, 1), nearest, axis=-1)
+    cuts = np.cumsum([z.size for z in redshifts])[:-1]
+    parts = zip(redshifts, jnp.split(slopes, cuts), jnp.split(jnp.any(known, axis=-1), cuts), strict=True)
+    return [(slope.reshape(*z.shape, RANKS.count), defined.reshape(z.shape)) for z, slope, defined in parts]
+
+
+def at_ranks(curves: Array, log_n: Array) -> Array:
+    """Positive curves on `RANKS`, at ranks of shape (..., points); constant beyond the lattice."""
+    return jnp.exp(read(stored(jnp.log(curves))[..., None, :], RANKS, hold(log_n, RANKS.low, RANKS.high)))
+
+
+def before_scatter(slopes: Array, sigma: Array) -> Array:
+    """The slopes that a mass function had before a scatter of `sigma` dex flattened it.
+
+    Exact where it is a power law or a Gaussian. A cut-off too sharp to be the result of such a scatter
+    is steepened by a bounded factor.
+    """
+    share = -LN10 * sigma[..., None] ** 2 * slopes * jnp.gradient(slopes, RANKS.step, axis=-1)
+    return slopes / jnp.sqrt(1 - 0.8 * jnp.tanh(share / 0.8))
+
+
+def as_width(variance: Array) -> Array:
+    """A standard deviation that is never quite zero."""
+    return jnp.sqrt(variance + NARROWEST**2)
+
+
+def _noise(score: Array | np.ndarray, lopsidedness: Array) -> Array:
+    """A variable with median 0, whose 16-84% range is 2, and whose tails widen by 1 ± lopsidedness."""
+    return score + lopsidedness * (jnp.sqrt(score**2 + 1) - 1)
+
+
+class Shuffle:
+    """The shuffle as seen from the ranks `log_n`.
+
+    Args:
+        widths: Dex, on `RANKS`; the leading axes broadcast against `log_n`.
+        lopsidedness: Lengthens the tail towards commoner ranks.
+    """
+
+    def __init__(self, log_n: Array, widths: Array, lopsidedness: Array) -> None:
+        self._log_n = jnp.broadcast_to(log_n, jnp.broadcast_shapes(log_n.shape, widths.shape[:-1]))[..., None]
+        self._widths, self._lopsidedness = widths, lopsidedness[..., None]
+        self._path = self._follow_path()[..., None, :]
+        self.forward = self._recount()
+
+    def _follow_path(self) -> Array:
+        """The change of rank at each x of `_PATH`, by Runge-Kutta steps in both directions."""
+        steps = np.array([-_PATH.step, _PATH.step])
+
+        def advance(moved: Array, _: None) -> tuple[Array, Array]:
+            def stage(state: tuple[Array, Array], rule: Array) -> tuple[tuple[Array, Array], None]:
+                change = steps * at_ranks(self._widths, self._log_n + moved + rule[0] * state[0])
+                return (change, state[1] + rule[1] * change), None
+
+            rules = jnp.array([[0, 1 / 6], [0.5, 1 / 3], [0.5, 1 / 3], [1, 1 / 6]])
+            moved = jax.lax.scan(stage, (moved, moved), rules)[0][1]
+            return moved, moved
+
+        start = jnp.zeros((*self._log_n.shape[:-1], 2))
+        path = jnp.moveaxis(jax.lax.scan(advance, start, length=_PATH.count // 2)[1], 0, -1)
+        return jnp.concatenate([path[..., 0, ::-1], start[..., :1], path[..., 1, :]], axis=-1)
+
+    def _recount(self) -> Array:
+        """The change of rank at each of `SCORES`: the count of all that end up ahead."""
+        reached = _noise(SCORES.nodes, self._lopsidedness)
+        rivals = reached[..., None] - _noise(_NOISE, self._lopsidedness)[..., None, :]
+        moved = read(self._path[..., None, :], _PATH, rivals)
+        typical = moved[..., len(_NOISE) // 2]
+        excess = jnp.expm1(LN10 * jnp.minimum(moved - typical[..., None], 25.0))
+        return stored(typical + jnp.log1p(jnp.sum(_NOISE_WEIGHTS * excess, axis=-1)) / LN10)
+
+    def reverse(self) -> Array:
+        """The change of rank at each of `SCORES`, back to where those that end at `log_n` began."""
+        arrival = _noise(invert(self.forward, SCORES, jnp.zeros(()))[..., None], self._lopsidedness)
+
+        def origin(score: Array) -> Array:
+            return read(self._path, _PATH, arrival - _noise(-score, self._lopsidedness))
+
+        scores = _REVERSE_NOISE.nodes
+        moved = origin(scores)
+        log_density = moved + jnp.log10(at_ranks(self._widths, self._log_n + moved)) - scores**2 / (2 * LN10)
+        above, below = log_integral_above(
+            jnp.stack([log_density, log_density[..., ::-1]]), _REVERSE_NOISE.step
+        )
+        log_odds, known = finite(below[..., ::-1] - above)
+        changes = origin(invert(stored(log_odds)[..., None, :], _REVERSE_NOISE, jnp.asarray(_LOG_ODDS)))
+        return jnp.where(known, 0, jnp.nan)[..., :1] + changes
+
+
+def reverse_median(width: Array, narrowing: Array, lopsidedness: Array) -> Array:
+    """The middle of `Shuffle.reverse` in closed form, from the local width and -dwidth/dlog n alone.
+
+    This solves the case in which ln n is a parabola in x, with the noise's skewness to first order.
+    """
+    skewness = 1.7 * lopsidedness / (1 + lopsidedness**2 / 3)
+    tilt = LN10 * width
+    curvature = narrowing * tilt
+    bend = narrowing * (1 + curvature / 2)
+    pull = tilt / (1 + skewness * tilt / 3) ** 2
+    arrival = (bend - pull) / (1 + jnp.sqrt(1 + curvature - narrowing * bend))
+    x = (arrival + pull - narrowing) / (1 + curvature) + skewness / 6
+    return width * x * (1 - narrowing * x / 2)
