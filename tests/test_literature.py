@@ -37,7 +37,8 @@ def exact_log_n(log_m, log_mc, *terms):
 def test_ranks_are_incomplete_gamma_functions(name, z, fit):
     masses = [8.0, 9.51, 10.93, 11.7]
     expected = [exact_log_n(log_m, *fit) for log_m in masses]
-    np.testing.assert_allclose(published(name).log_n(masses, z), expected, atol=1e-5)
+    # The lattice's quadrature errs in proportion to log n, which is below -7 at the last mass.
+    np.testing.assert_allclose(published(name).log_n(masses, z), expected, rtol=1e-5)
 
 
 def test_log_n_is_linear_between_bins_and_phi_is_its_slope():
@@ -49,6 +50,12 @@ def test_log_n_is_linear_between_bins_and_phi_is_its_slope():
     )
     below, above = (10 ** gsmf.log_n(masses + step, 1.85) for step in (-1e-4, 1e-4))
     np.testing.assert_allclose(gsmf.log_phi(masses, 1.85), np.log10((below - above) / 2e-4), atol=1e-4)
+
+
+def test_masses_come_back_when_every_galaxy_has_its_own_redshift():
+    gsmf, rng = published("tomczak14"), np.random.default_rng(0)
+    masses, z = rng.uniform(8, 11.8, 1000), rng.uniform(0, 3.5, 1000)
+    np.testing.assert_allclose(gsmf.log_mass(gsmf.log_n(masses, z), z), masses, atol=1e-6)
 
 
 def test_ndpredict_readme_case():

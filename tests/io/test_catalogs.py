@@ -77,6 +77,12 @@ def test_ambiguity_is_refused(columns, options, message):
         read(columns, **options)
 
 
+def test_words_among_numbers_are_noted():
+    catalog = read({"z": ["1.5", "NA", "star"], "mass": [10.0] * 3})
+    assert catalog.valid.tolist() == [True, False, False]
+    assert "row 3: z = 'star' is not a number" in catalog.notes[0]
+
+
 def test_a_default_imf_is_noted():
     catalog = read({"z": [1], "mass": [10]}, imf=None, default_imf="chabrier")
     assert "no IMF is stated, so Chabrier is assumed" in catalog.notes[0]

@@ -69,7 +69,8 @@ def test_imf_spellings(text):
     ("text", "options"),
     [
         (
-            "ZLO;Z hi;LogM [Msun];Log Phi;log_phi_err_low;log_phi_err_up\n1;2;9,75;-3;-inf;0,30103\n1;2;9,25;-2;-0,30103;0,17609\n",
+            "ZLO;Z hi;LogM [Msun];Log Phi;log_phi_err_low;log_phi_err_up\n"
+            "1;2;9,75;-3;-inf;0,30103\n1;2;9,25;-2;-0,30103;0,17609\n",
             {},
         ),
         (
@@ -115,10 +116,38 @@ def test_tables_in_memory_and_units(read):
     assert_same(read_gsmf(pd.DataFrame(columns), cosmo=UNCONVERTED, **options), native)
 
 
+def test_a_row_of_units_and_pasted_names(read):
+    text = "survey,z_min,z_max,log_mstar,phi,phi_err\n,,,dex,1e-4 Mpc-3,1e-4 Mpc-3\n"
+    text += "A b,1,2,9.25,1,.5\na\xa0B,1,2,9.75,.1,.1\n"
+    data = read(STATED + text + "A b,1,2,10.25,<0.1,.1\n")
+    assert data.survey.tolist() == ["A b"] * 2
+    np.testing.assert_allclose(data.log_phi, [-4, -5])
+    assert data.skipped[0].endswith("row 3: no density (phi = '<0.1' is not a number)")
+
+
+@pytest.mark.parametrize("name", ["t.fits", "t.mrt", "t.dat"])
+def test_journal_and_fits_tables(read, tmp_path, name):
+    native = read(STATED + HEADER + ROWS[0])
+    table = Table.read(HEADER + ROWS[0], format="ascii.csv")
+    if name == "t.fits":
+        table.meta = {"IMF": "chabrier", "H": 0.7, "OMEGA_M": 0.3}
+        Table(table, names=HEADER.strip().upper().split(","), dtype=["f4"] * 7).write(tmp_path / name)
+    else:
+        table["log_mstar"].unit, table["log_phi"].unit = u.dex(u.solMass), u.dex(u.Mpc**-3)
+        table.write(tmp_path / name, format="ascii.mrt")
+    if name == "t.dat":
+        # VizieR keeps the description in a ReadMe beside the rows.
+        *description, row = (tmp_path / name).read_text().splitlines()
+        (tmp_path / "ReadMe").write_text("\n".join(description).replace("table.dat", name))
+        (tmp_path / name).write_text(row + "\n")
+    assert_same(read_gsmf(tmp_path / name, imf="chabrier", h=0.7, omega_m=0.3, cosmo=UNCONVERTED), native)
+
+
 def test_a_layout_file_is_a_source(tmp_path):
     (tmp_path / "wide.txt").write_text("9 -2 0.1 -3 0.2\n10 -2.5 0.1 -99 0\n")
     (tmp_path / "mine.toml").write_text(
-        'file = "wide.txt"\nimf = "Chabrier"\nh = 0.7\nomega_m = 0.3\nredshift = [1, 2]\ncolumns = { log_mstar = 1 }\n'
+        'file = "wide.txt"\nimf = "Chabrier"\nh = 0.7\nomega_m = 0.3\nredshift = [1, 2]\n'
+        "columns = { log_mstar = 1 }\n"
         "eddington_corrected = true\n[[part]]\ncolumns = { log_phi = 2, log_phi_err = 3 }\n"
         '[[part]]\npopulation = "Q"\ncolumns = { log_phi = 4, log_phi_err = 5 }\n'
     )

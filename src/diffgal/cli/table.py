@@ -33,6 +33,7 @@ def command(
     bin_width: reading.BinWidthOption = None,
     phi_scale: reading.PhiScaleOption = None,
     zero_errors: reading.ZeroErrorsOption = None,
+    part: reading.PartOption = None,
 ) -> None:
     """Show measured stellar mass functions as they were understood, in the model's IMF and cosmology."""
     from diffgal.io.gsmf_tables import as_table
@@ -59,6 +60,7 @@ def command(
         bin_width=bin_width,
         phi_scale=phi_scale,
         zero_errors=zero_errors,
+        extension=part,
     )
     print(*_summary(data), sep="\n", file=sys.stderr)
     if output:

@@ -59,6 +59,9 @@ BinWidthOption = Annotated[
 PhiScaleOption = Annotated[
     float | None, _option("--phi-scale", "FACTOR", "The densities' unit in Mpc^-3 dex^-1, such as 1e-4.")
 ]
+PartOption = Annotated[
+    str | None, _option("--part", "NAME", "The FITS extension or HDF5 path, in a file of several tables.")
+]
 ZeroErrorsOption = Annotated[
     str | None,
     _option("--zero-errors", "HOW", "skip rows with a zero error, or take a zero lower error as unbounded."),

@@ -22,7 +22,7 @@ _CHUNK_CELLS = 2**21
 
 @dataclass(frozen=True)
 class Chunking:
-    """How to cut a table: not at all if `whole`, else every `rows` rows, or by default every 2 million cells."""
+    """How to cut a table: not at all if `whole`, else every `rows` rows (default: 2 million cells)."""
 
     rows: int | None = None
     whole: bool = False
@@ -54,7 +54,7 @@ def _pick(names: list[str], part: str | int | None, path: Path) -> str:
         return known_name(str(part), names, f"table in {path}")
     if len(names) != 1:
         raise InputError(
-            f"{path} holds the tables {', '.join(names)}; choose one with --part"
+            f"{path} holds the tables {', '.join(names)}; choose one with --part NAME"
             if names
             else f"{path} holds no table"
         )

@@ -13,7 +13,7 @@ from diffgal.conventions import IMF_MASS_FACTORS, cosmology_shifts, imf_name, im
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.io import catalog_columns as find
-from diffgal.io.cells import column_named, numbers
+from diffgal.io.cells import column_named, numbers, words
 from diffgal.io.layouts import checked
 from diffgal.io.metadata import plain, stated_values
 from diffgal.io.raw_tables import iter_table, read_table, source_name
@@ -118,6 +118,7 @@ class _Reader:
     volume_column: str | None = None
     settings: dict[str, Any] = field(init=False, default_factory=dict)
     notes: list[str] = field(init=False, default_factory=list)
+    worded: set[str] = field(init=False, default_factory=set)
     rows_read: int = field(init=False, default=0)
 
     def __post_init__(self) -> None:
@@ -161,7 +162,12 @@ class _Reader:
         return Catalog(table, z, log_mass, below, above, volume, problem, dict(self.settings), notes)
 
     def numbers(self, table: Table, name: str) -> np.ndarray:
-        return numbers(table[name], self.where, first_row=self.rows_read + 1)
+        values = numbers(table[name], self.where, first_row=self.rows_read + 1)
+        if name not in self.worded and (rows := np.flatnonzero(words(table[name], values))).size:
+            self.worded.add(name)
+            cell, row = str(table[name][rows[0]]), self.rows_read + 1 + rows[0]
+            self.notes.append(f"row {row}: {name} = {cell!r} is not a number; such cells count as missing")
+        return values
 
     def choose_imf(self, table: Table) -> str:
         values = stated_values(table)

@@ -1,6 +1,7 @@
 """Turn the cells of a table, as people type them, into numbers, flags and text."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pyarrow as pa
@@ -114,6 +115,13 @@ def numbers(column: Column, where: str, first_row: int = 1) -> np.ndarray:
     return np.array(pc.if_else(readable, cells, None).cast(pa.float64()))
 
 
+def words(column: Column, values: np.ndarray) -> np.ndarray:
+    """Where a cell that `numbers` made NaN holds some word, and is not merely blank."""
+    if column.dtype.kind in "biuf":
+        return np.zeros(len(column), bool)
+    return np.isnan(values) & ~np.isin(np.strings.lower(texts(column)), [*BLANKS, "nan"])
+
+
 def flags(column: Column, where: str) -> np.ndarray:
     """The cells as booleans, false where blank."""
     cells = np.strings.lower(texts(column)).tolist()
@@ -125,7 +133,7 @@ def flags(column: Column, where: str) -> np.ndarray:
 
 def simplified(name: str) -> str:
     """A name without what people vary freely: letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def bare_header(header: str) -> str:
@@ -143,3 +151,19 @@ def column_named(table: Table, column: str | int, where: str) -> str:
     if not 1 <= int(column) <= len(table.columns):
         raise InputError(f"{where} has {len(table.columns)} columns, so no column {column}")
     return table.colnames[int(column) - 1]
+
+
+def to_utf8(text: np.ndarray) -> np.ndarray:
+    """An array of str as bytes. ASCII, the usual case, is only narrowed, which is many times faster."""
+    points = np.ascontiguousarray(text)[..., None].view(np.uint32)
+    if (points < 128).all():
+        return points.astype(np.uint8).view(f"S{points.shape[-1]}")[..., 0]
+    return np.strings.encode(text, "utf-8")
+
+
+def from_utf8(data: np.ndarray) -> np.ndarray:
+    """An array of bytes as str, likewise."""
+    octets = np.ascontiguousarray(data)[..., None].view(np.uint8)
+    if (octets < 128).all():
+        return octets.astype(np.uint32).view(f"U{octets.shape[-1]}")[..., 0]
+    return np.strings.decode(data, "utf-8", "replace")

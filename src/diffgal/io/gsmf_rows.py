@@ -1,12 +1,13 @@
 """Turn the columns of a mass function table into bins, still in their published IMF and cosmology."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.io.cells import flags, texts
+from diffgal.io.cells import flags, texts, words
 from diffgal.io.gsmf_columns import RoleColumns
 from diffgal.io.layouts import population_name
 
@@ -14,6 +15,8 @@ _ONE_SIGMA = 0.8413447460685429
 
 # Some compilers nudge an error to 0.999999 φ so that its logarithm exists; that interval reaches zero too.
 _REACHES_ZERO = 1e-5
+
+_NOT_NUMBERS = {"survey", "population", "z", "z_range", "upper_limit", "lower_limit", "eddington_corrected"}
 
 
 @dataclass
@@ -198,7 +201,13 @@ def _errors(
 def _labels(table: RoleColumns, role: str, default: str) -> np.ndarray:
     if role not in table:
         return np.full(len(table.rows), default)
-    return texts(table.columns[role])
+    # Names that look alike are alike, whichever spaces and accents they were pasted with.
+    return np.array(
+        [
+            " ".join(unicodedata.normalize("NFKC", text).split())
+            for text in texts(table.columns[role]).tolist()
+        ]
+    )
 
 
 def _populations(table: RoleColumns) -> np.ndarray:
@@ -218,6 +227,16 @@ def _flags(table: RoleColumns, role: str) -> np.ndarray:
     return np.full(len(table.rows), table.layout.get(role, False))
 
 
+def _with_unread_cells(table: RoleColumns, causes: np.ndarray) -> np.ndarray:
+    """The causes, each followed by the row's cells that are not numbers."""
+    causes = causes.astype(object)
+    for role in sorted(table.columns.keys() - _NOT_NUMBERS):
+        column = table.columns[role]
+        for row in np.flatnonzero(words(column, table[role]) & (causes != "")):
+            causes[row] += f" ({column.name} = {str(column[row])!r} is not a number)"
+    return causes
+
+
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def read_bins(table: RoleColumns) -> Bins:
     """Every row of the table as a bin. Whatever is ambiguous is refused, with the option that settles it."""
@@ -226,7 +245,9 @@ def read_bins(table: RoleColumns) -> Bins:
     survey, population = _labels(table, "survey", table.layout["survey"]), _populations(table)
     notes, width = [], _widths(table)
     if width is None:
-        width = _spacings(table, log_mass, list(zip(survey, population, z_min, z_max, strict=True)))
+        width = _spacings(
+            table, log_mass, list(zip(np.strings.lower(survey), population, z_min, z_max, strict=True))
+        )
         notes.append("no bin widths, so the median spacing at each redshift is used (--bin-width sets them)")
     log_phi, count = _log_densities(table, width), table["count"]
     volume = table["volume"] * table.scale("volume", "Mpc3")
@@ -268,5 +289,5 @@ def read_bins(table: RoleColumns) -> Bins:
         "volume": np.where(np.isfinite(volume), volume, np.nan),
         "eddington_corrected": _flags(table, "eddington_corrected"),
     }
-    causes = np.select(list(problems.values()), list(problems), default="")
+    causes = _with_unread_cells(table, np.select(list(problems.values()), list(problems), default=""))
     return Bins(columns, [f"{table.where}, row {row}" for row in table.rows], causes, notes)

@@ -22,7 +22,7 @@ from astropy.table.meta import YamlParseError, get_header_from_yaml
 
 from diffgal.errors import InputError
 from diffgal.io.binary_tables import WHOLE, Chunking, astropy_read, fits_chunks, hdf5_chunks, parquet_chunks
-from diffgal.io.cells import from_arrow, typed
+from diffgal.io.cells import from_arrow, from_utf8, typed
 from diffgal.io.metadata import read_sidecar, restore, restore_astropy_header
 from diffgal.io.text_rows import without_apostrophes
 from diffgal.io.text_tables import Dialect, find_dialect, is_content, split, text_blocks
@@ -129,7 +129,7 @@ def _native(table: Table) -> Table:
     for name, column in list(table.columns.items()):
         kind = column.dtype.kind
         if kind == "S":
-            text = np.strings.rstrip(np.strings.decode(np.asarray(column), "utf-8", "replace"))
+            text = np.strings.rstrip(from_utf8(np.asarray(column)))
             table[name] = column.copy(data=np.ma.array(text, mask=np.ma.getmask(column)))
         elif not column.dtype.isnative:
             table[name] = column.astype(column.dtype.newbyteorder("="))
@@ -210,6 +210,13 @@ def _text_chunks(text: IO[str], path: Path, chunking: Chunking) -> Iterator[Tabl
             restore_astropy_header(table, header)
         elif sidecar:
             restore(table, sidecar)
-        elif dialect.comments:
-            table.meta["comments"] = list(dialect.comments)
+        else:
+            columns = {name: {"unit": unit} for name, unit in dialect.units.items()}
+            restore(
+                table,
+                {
+                    "meta": {"comments": list(dialect.comments)} if dialect.comments else {},
+                    "columns": columns,
+                },
+            )
         yield table

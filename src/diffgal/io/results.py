@@ -12,6 +12,7 @@ from astropy.utils.exceptions import AstropyUserWarning
 
 from diffgal.errors import InputError
 from diffgal.io.atomic import atomic_path, check_output
+from diffgal.io.cells import to_utf8
 from diffgal.io.metadata import fits_cards, plain, write_sidecar
 from diffgal.io.text_rows import csv_header, csv_rows
 
@@ -48,7 +49,7 @@ def write_fits(table: Table, target: Path | IO[bytes]) -> None:
             raise InputError(f"FITS can't hold the column name {name!r}; rename it, or write .ecsv")
         unit, kind = column.unit, column.dtype.kind
         if kind in "OU":
-            stored[name] = np.strings.encode(np.ma.filled(column.data.astype(str), ""), "utf-8")
+            stored[name] = to_utf8(np.ma.filled(column.data.astype(str), ""))
         elif kind == "f" and unit is not None and not isinstance(unit, u.UnrecognizedUnit):
             stored[name] = u.Quantity(np.ma.filled(column.data, np.nan), unit, subok=True, copy=False)
         elif kind in "iu":

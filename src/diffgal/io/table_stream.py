@@ -15,6 +15,7 @@ from astropy.io import fits
 from astropy.table import Column, MaskedColumn, Table
 
 from diffgal.io.atomic import atomic_path, check_output
+from diffgal.io.cells import from_utf8, to_utf8
 from diffgal.io.metadata import DESCRIPTION_KEY, describe, plain, write_sidecar
 from diffgal.io.results import write_fits
 from diffgal.io.text_rows import csv_header, csv_rows, ecsv_rows
@@ -74,7 +75,7 @@ class TableWriter:
                 dtype = self._dtypes.get(name, _storable(np.asarray(first)).dtype)
                 values = np.zeros(values.shape, dtype) if mask.all() else values.astype(dtype, copy=False)
                 if dtype.kind == "U" and text_as_bytes:
-                    values = np.strings.encode(values, "utf-8").astype(f"S{self._text_bytes.get(name, 1)}")
+                    values = to_utf8(values).astype(f"S{self._text_bytes.get(name, 1)}")
                 labels = {"name": name, "unit": first.unit, "description": first.description, "copy": False}
                 masked = name in self._masked
                 columns.append(
@@ -85,7 +86,7 @@ class TableWriter:
 
 def _storable(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "S":
-        return np.strings.decode(values, "utf-8", "replace")
+        return from_utf8(values)
     if values.dtype.kind not in "biufU":
         return np.array([str(value) for value in values.flat], str).reshape(values.shape)
     return values.astype("f4" if values.dtype == "f2" else values.dtype.newbyteorder("="), copy=False)
@@ -165,6 +166,11 @@ def _write_parquet(chunks: Iterator[Table], rows: int, path: Path) -> None:
 
     def as_arrow(chunk: Table) -> pa.Table:
         metadata = {DESCRIPTION_KEY: json.dumps(describe(chunk))}
+        # astropy warns unless it is told the length of each column of text.
+        lengths = {
+            name: column.itemsize // 4 for name, column in chunk.columns.items() if column.dtype.kind == "U"
+        }
+        metadata |= {f"table::len::{name}": str(length) for name, length in lengths.items()}
         return pa.table([_to_arrow(column) for column in chunk.itercols()], chunk.colnames, metadata=metadata)
 
     first = as_arrow(next(chunks))

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import dropwhile, islice
 from statistics import median
 
@@ -21,6 +21,7 @@ _SEPARATORS = (";", "|", "\t", " ", ",")
 _BLANK_LINE = r'^[\s,;|"]*$|^[\s|+:]*[-=]{3,}[-=\s|+:]*$'
 # Excel's #N/A is a cell.
 _COMMENT_LINE = r"^\s*#(?:$|[^N]|N[^/])"
+_SCALED_UNIT = r"(?<!log)10(\^|\*\*|[-+−])|\d[eE][-+]?\d|\bh(\b|\d)|Gpc|kpc"
 _ANY_NUMBER = re.compile(f"{NUMBER}|{COMMA_NUMBER}", re.IGNORECASE)
 
 
@@ -33,6 +34,7 @@ class Dialect:
     start: int  # Lines before the first row.
     decimal_comma: bool = False
     comments: tuple[str, ...] = ()
+    units: dict[str, str] = field(default_factory=dict)
 
 
 def is_content(line: str) -> bool:
@@ -63,6 +65,16 @@ def _uncommented(line: str) -> str:
     return re.sub(r'^\s*("?)#+ *', r"\1", line.rstrip("\n"))
 
 
+def _is_units_row(cells: Sequence[str], first_row: Sequence[str]) -> bool:
+    """Whether a row has no number, and a dash or a word where the next has one."""
+    if len(cells) != len(first_row) or _count_numbers(cells):
+        return False
+    over_numbers = [
+        cell.lower() for cell, below in zip(cells, first_row, strict=True) if _count_numbers([below])
+    ]
+    return any(cell == "-" or cell not in BLANKS for cell in over_numbers)
+
+
 def _try_separator(lines: Sequence[str], separator: str) -> tuple[tuple[int, bool, int], Dialect]:
     """How well a separator explains the lines, and the dialect that it implies."""
     rows = {index: split(line, separator) for index, line in enumerate(lines) if is_content(line)}
@@ -90,8 +102,14 @@ def _try_separator(lines: Sequence[str], separator: str) -> tuple[tuple[int, boo
     worded = [index for index, cells in above.items() if any(cells)]
     commented = [(width, index) for index in worded[:1] + worded[-3:] if fitting.get(index) == width]
     header = max(headers or commented)[1] if headers or commented else None
+    units = {}
     if header in rows:
         start = header + 1
+        if first in rows and header + 2 <= first and _is_units_row(above[start], rows[first]):
+            # Only a unit with a factor or an h in it changes what the numbers mean.
+            pairs = zip(above[header], above[start], strict=True)
+            units = {name: unit.strip("[]") for name, unit in pairs if re.search(_SCALED_UNIT, unit)}
+            start += 1
     else:
         # Without a header line, any earlier line of numbers is a row, even a ragged one, and not a title.
         start = min([first, *(index for index in rows if 2 * counts[index] > len(rows[index]) > 1)])
@@ -114,6 +132,7 @@ def _try_separator(lines: Sequence[str], separator: str) -> tuple[tuple[int, boo
         start,
         decimal_comma,
         tuple(filter(None, notes)),
+        units,
     )
     # Every other separator leaves a line whole, and "9,5" whole looks like a number.
     return (score if width > 1 else 0, header is not None and width > 1, 0 if score else width), dialect
@@ -169,14 +188,12 @@ def _split_slowly(rows: pa.Array, line_numbers: np.ndarray, dialect: Dialect, wh
         comment = next((i for i, cell in enumerate(cells) if i >= width and cell.startswith("#")), None)
         if len(cells) >= width and not any(cells[width:comment]):
             kept.append(cells[:width])
-        elif 2 * _count_numbers(cells) > len(cells) or (dialect.separator != " " and 2 * len(cells) > width):
+        elif _count_numbers(cells):
+            # A line of words alone, such as a footer, is passed over.
             raise InputError(
                 f"{where}, line {number}: {len(cells)} values where the table has {width} columns; give "
-                "every row one value a column (nan for none), and quote text that holds the separator"
-            )
-        elif _count_numbers(cells) > 1:
-            raise InputError(
-                f"{where}, line {number}: not a row of the table; start it with # if it is a note"
+                "every row one value a column (nan for none), quote text that holds the separator, and "
+                "start notes with #"
             )
     return [pa.array([cells[position] for cells in kept], pa.string()) for position in range(width)]
 

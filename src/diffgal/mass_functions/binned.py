@@ -1,5 +1,6 @@
 """Schechter fits to separate bins of redshift, joined into one function."""
 
+from dataclasses import dataclass
 from typing import ClassVar
 
 import equinox as eqx
@@ -14,6 +15,7 @@ from diffgal.mass_functions.schechter import log_schechter
 from diffgal.numerics.arrays import Numeric, as_float, log10_sum
 from diffgal.numerics.interpolation import cubic, take
 from diffgal.numerics.quadrature import log_integral_above
+from diffgal.numerics.tables import Table
 
 
 def _floats(values: Numeric) -> tuple[float, ...]:
@@ -33,6 +35,18 @@ def between_centres(centres: tuple[float, ...], values: Numeric, z: Array) -> Ar
     below, share = bracket(centres, z)
     values = jnp.asarray(values)
     return (1 - share) * take(values, below) + share * take(values, below + 1)
+
+
+@dataclass(frozen=True)
+class _TableOfBins(Table):
+    """A row a bin. The usual cubic in z would round off the kinks at the bins' centres, by 0.01 dex."""
+
+    centres: tuple[float, ...]
+
+    def _at_node(self, node: Array, keep_sign: bool = False) -> Array:
+        below, share = bracket(self.centres, self.z)
+        flat, count = self.values.ravel(), self.lattice.count
+        return (1 - share) * take(flat, below * count + node) + share * take(flat, (below + 1) * count + node)
 
 
 class BinnedSchechter(MassFunction):
@@ -74,10 +88,16 @@ class BinnedSchechter(MassFunction):
             *(log_schechter(log_x, take(norm, index), take(alpha, index)) for norm, alpha in components)
         )
 
-    def _log_n_in(self, index: Array, log_m: Array) -> Array:
+    def _ranks_by_bin(self) -> Array:
+        """log n, shape (bins, lattice.count)."""
         every_bin = jnp.arange(len(self.redshifts))[:, None]
-        ranks = log_integral_above(self._log_phi_in(every_bin, self.lattice.nodes), self.lattice.step).ravel()
-        first, t = self.lattice.stencil(log_m)
+        return log_integral_above(self._log_phi_in(every_bin, self.lattice.nodes), self.lattice.step)
+
+    def _ranks(self, z: Array, points: int) -> Table:
+        return _TableOfBins(self._ranks_by_bin(), self.lattice, z, False, self.redshifts)
+
+    def _log_n_in(self, index: Array, log_m: Array) -> Array:
+        ranks, (first, t) = self._ranks_by_bin().ravel(), self.lattice.stencil(log_m)
         return cubic([take(ranks, index * self.lattice.count + first + node) for node in range(4)], t)
 
     def log_n(self, log_m: Numeric, z: Numeric) -> Array:
@@ -87,7 +107,7 @@ class BinnedSchechter(MassFunction):
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
         # φ / n is the slope of ln n, so it is linear in z as log n is.
         below, share = bracket(self.redshifts, z)
-        log_n, slope = 0.0, 0.0
+        log_n = slope = jnp.zeros(())
         for index, weight in ((below, 1 - share), (below + 1, share)):
             rank = self._log_n_in(index, log_m)
             log_n, slope = (

@@ -25,7 +25,10 @@ Target = tuple[float, float] | None
 class Parabola(eqx.Module):
     """c0 + c1 z + c2 z²."""
 
-    coefficients: Array = eqx.field(converter=as_float)
+    coefficients: Array
+
+    def __init__(self, coefficients: Numeric) -> None:
+        self.coefficients = as_float(coefficients)
 
     def __call__(self, z: Numeric) -> Array:
         return self.coefficients[0] + z * (self.coefficients[1] + z * self.coefficients[2])
@@ -269,7 +272,7 @@ def _li_white(paper: Publication, target: Target) -> MassFunction:
         joins=np.array([9.33, 10.67]) + mass_shift,
         log_phi_star=np.log10([0.01465, 0.01327, 0.0044]) + density_shift,
         log_mc=np.array([9.6124, 10.3702, 10.7104]) + mass_shift,
-        alpha=[-1.1309, -0.9004, -1.9918],
+        alpha=as_float([-1.1309, -0.9004, -1.9918]),
         **paper.labels(target),
     )
 

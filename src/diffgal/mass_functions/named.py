@@ -36,5 +36,7 @@ def named_gsmf(name: str, cosmo: Cosmology | None = None, *, as_published: bool 
         return _from_literature(name, None)
     cosmo = Cosmology() if cosmo is None else cosmo
     if is_traced(cosmo):
-        raise InputError(f"{name} can't be converted to a traced cosmology; load it outside jit, vmap and grad")
+        raise InputError(
+            f"{name} can't be converted to a traced cosmology; load it outside jit, vmap and grad"
+        )
     return _from_literature(name, (float(cosmo.h), float(cosmo.omega_m)))
