@@ -44,7 +44,9 @@ def _distance(z: np.ndarray, omega_m: float) -> np.ndarray:
 def _shell_volume(z_min: np.ndarray, z_max: np.ndarray, omega_m: float) -> np.ndarray:
     """The comoving volume, likewise. It tends to dV/dz as the shell closes."""
     z = np.maximum(_nodes_between(z_min, z_max), 1e-9)
-    return ((np.log1p(z) * _distance(z, omega_m)) ** 2 / _expansion_rate(z, omega_m)) @ _WEIGHTS
+    # A node at a time, so that memory does not go as the square of their number.
+    distance = np.stack([np.log1p(node) * _distance(node, omega_m) for node in z.T], axis=-1)
+    return (distance**2 / _expansion_rate(z, omega_m)) @ _WEIGHTS
 
 
 def cosmology_shifts(

@@ -248,6 +248,17 @@ def test_options_fill_gaps_and_layouts_override(read, tmp_path):
     assert read_gsmf(tmp_path / "a.csv", layout={"imf": "kroupa"}).surveys["a"]["imf"] == "Kroupa"
 
 
+def test_one_files_layout_leaves_a_native_table_alone(read, tmp_path):
+    native = read(STATED + HEADER + "".join(ROWS), name="a.csv")
+    (tmp_path / "b.dat").write_text("9.25 100 50\n9.75 10 10\n")
+    options = {"columns": "log_mstar,phi,phi_err", "phi_scale": 1e-4, "redshift": "1,2", "imf": "chabrier"}
+    data = read_gsmf(
+        [tmp_path / "a.csv", tmp_path / "b.dat"], h=0.7, omega_m=0.3, cosmo=UNCONVERTED, **options
+    )
+    np.testing.assert_allclose(data.log_phi, [*native.log_phi] * 2)
+    assert "a.csv: a native table" in data.notes[0]
+
+
 def test_the_row_limit():
     with pytest.raises(InputError, match="limit of 100,000"):
         read_gsmf({"log_mstar": np.ones(MAX_ROWS + 1)})

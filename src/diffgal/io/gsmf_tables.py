@@ -25,6 +25,7 @@ from diffgal.measurements import POPULATIONS, Measurements
 MAX_ROWS = 100_000
 
 _SURVEY_KEYS = ("citation", "imf", "h", "omega_m", "area_deg2")
+_NATIVE_COLUMNS = {"z_min", "z_max", "log_mstar", "log_phi", "log_phi_err_lo", "log_phi_err_hi"}
 _UNITS = {
     "log_mstar": "dex(solMass)",
     "bin_width": "dex",
@@ -67,8 +68,9 @@ def read_gsmf(
     wanted = {key: float(str(np.asarray(getattr(cosmo, key)))) for key in ("h", "omega_m")}
     reading = _Reading(wanted, checked(options | {"imf": imf, "h": h, "omega_m": omega_m}, "option"))
     parts = load_parts(layout)
-    for one in (source if isinstance(source, list | tuple) else [source]) or [None]:
-        reading.add(one, parts)
+    sources = (source if isinstance(source, list | tuple) else [source]) or [None]
+    for one in sources:
+        reading.add(one, parts, among_others=len(sources) > 1)
     return reading.result()
 
 
@@ -102,7 +104,7 @@ class _Reading:
     bundled: set[str] = field(default_factory=set)
     rows: int = 0
 
-    def add(self, source: Any, parts: list[Layout]) -> None:
+    def add(self, source: Any, parts: list[Layout], among_others: bool) -> None:
         is_path = isinstance(source, str | os.PathLike)
         if isinstance(source, Measurements):
             self.add_measurements(source)
@@ -111,9 +113,23 @@ class _Reading:
         elif is_path and Path(source).suffix.lower() == ".toml":
             for path, part in _layout_files(Path(source).expanduser()):
                 self.add_table(path, part, self.options)
+        elif among_others and self.is_exempt(source, parts):
+            self.notes.setdefault(
+                "a native table, so the layout given for the others is not applied", []
+            ).append(source_name(source))
+            facts = {key: value for key, value in self.options.items() if key in ("imf", "h", "omega_m")}
+            self.add_table(source, {"columns": {}}, facts)
         else:
             for part in parts:
                 self.add_table(source, part, self.options)
+
+    def is_exempt(self, source: Any, parts: list[Layout]) -> bool:
+        """Whether this is a native table, which another format's columns or scale would silently spoil."""
+        layouts = [self.options, *parts]
+        if not any(layout.get("columns") or layout.get("phi_scale") for layout in layouts):
+            return False
+        table = read_table(source, part=(self.options | parts[0]).get("extension"))
+        return {name.lower() for name in table.colnames} >= _NATIVE_COLUMNS
 
     def add_named(self, name: str) -> None:
         if name not in downloadable():
