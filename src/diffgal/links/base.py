@@ -54,6 +54,11 @@ class Link(eqx.Module):
     def median(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """The median rank at z of the galaxies that have rank `log_n0` at z0."""
 
+    @property
+    def has_spread(self) -> bool:
+        """Whether galaxies of one rank come to differ."""
+        return type(self).cdf is not Link.cdf or type(self).width is not Link.width
+
     @pointwise
     def width(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """Half of the range that holds the central 68% of their ranks, dex."""

@@ -110,11 +110,11 @@ class HaloLink(Link):
         slope = jnp.where(good, (lighter - heavier) / (2 * _PROBE), 1)
         curvature = jnp.where(good, (2 * log_n0 - lighter - heavier) / _PROBE**2, 0)
 
-        delta_omega, folds = self._clock(jnp.where(z <= z0, z, z0), z0)
-        width = stored(self.spread.rank_width(delta_omega, slope))
+        clock = self._clock(z, z0)
+        width = stored(self.spread.rank_width(slope, *clock))
         narrowing = hold(width * self.spread.steepening * curvature / slope**2, -0.5, 0.5)
-        among_survivors = log_n0 - self.spread.among_survivors(log_n0, folds)[0]
-        shift = reverse_median(width, narrowing, self.spread.lopsidedness(delta_omega))
+        among_survivors = log_n0 - self.spread.among_survivors(log_n0, self.spread.merger_depth(*clock))[0]
+        shift = reverse_median(width, narrowing, self.spread.lopsidedness(*clock))
         return stored(nan_unless(good, among_survivors + shift))
 
     @pointwise
@@ -133,14 +133,13 @@ class HaloLink(Link):
         good = good & ~beyond(log_n0, (RANKS.low, RANKS.high))
         if isinstance(self.spread, ConcentrationSpread):
             return nan_unless(good & (z >= z0), jnp.ones(()))
-        folds = self._clock(jnp.where(z < z0, z, z0), z0)[1]
-        return nan_unless(good, self.spread.among_survivors(log_n0, folds)[1])
+        depth = self.spread.merger_depth(*self._clock(z, z0))
+        return nan_unless(good, self.spread.among_survivors(log_n0, depth)[1])
 
     def _clock(self, late: Array, early: Array) -> tuple[Array, Array]:
-        """Δω and ln(ω_early / ω_late)."""
+        """The later ω, and Δω, which is 0 if the two are the wrong way round."""
         omega = collapse_time(self.cosmo, late)
-        delta_omega = hold(collapse_time(self.cosmo, early) - omega, 0.0, np.inf)
-        return delta_omega, jnp.log1p(delta_omega / omega)
+        return omega, jnp.where(early > late, jnp.abs(collapse_time(self.cosmo, early) - omega), 0)
 
     def distribution(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
         log_n0, z, z0, good = confine_link_arguments(log_n0, z, z0)
@@ -161,40 +160,41 @@ class HaloLink(Link):
     def _by_trees(self, spread: HistorySpread, log_n0: Array, z: Array, z0: Array) -> Array:
         """Late ranks are shuffled into ranks among the early survivors, and then the doomed are let in."""
         backwards = z >= z0
-        delta_omega, folds = self._clock(jnp.where(backwards, z0, z), jnp.where(backwards, z, z0))
-        widths, lopsidedness, defined = self._shuffle_widths(spread, z, z0, delta_omega, folds)
-        drift = jnp.where(backwards, 0, spread.among_survivors(log_n0, folds)[0])
+        omega, delta_omega = self._clock(jnp.where(backwards, z0, z), jnp.where(backwards, z, z0))
+        widths, lopsidedness = self._shuffle_widths(spread, z, z0, omega[..., None], delta_omega[..., None])
+        depth = spread.merger_depth(omega, delta_omega)
+        drift = jnp.where(backwards, 0, spread.among_survivors(log_n0, depth)[0])
+        widths, defined = finite(widths, 0.1)
         shuffle = Shuffle(log_n0 - drift, widths, lopsidedness)
-        progenitors = shuffle.forward + spread.merger_drift(
-            log_n0[..., None] + shuffle.forward, folds[..., None]
+        merged = spread.merger_drift(log_n0[..., None] + shuffle.forward, depth[..., None])
+        offsets = jnp.where(
+            backwards[..., None], shuffle.forward + merged, shuffle.reverse() - drift[..., None]
         )
-        offsets = jnp.where(backwards[..., None], progenitors, shuffle.reverse() - drift[..., None])
-        return nan_unless(defined[..., None], offsets)
+        return nan_unless(defined[..., :1], offsets)
 
     def _shuffle_widths(
-        self, spread: HistorySpread, z: Array, z0: Array, delta_omega: Array, folds: Array
-    ) -> tuple[Array, Array, Array]:
-        """The width on `RANKS`, the lopsidedness, and where both mass functions exist."""
+        self, spread: HistorySpread, z: Array, z0: Array, *clock: Array
+    ) -> tuple[Array, Array]:
+        """The width on `RANKS`, NaN where a mass function is undefined; and the lopsidedness."""
         (halos, good_halos), (halos0, good_halos0) = slopes_by_rank(self.halos, z, z0)
         (stars, good_stars), (stars0, good_stars0) = slopes_by_rank(self.gsmf, z, z0)
         sigma, sigma0 = value_at(self.sigma_shmr, z), value_at(self.sigma_shmr, z0)
         if self.gsmf.kind != "intrinsic":
             stars, stars0 = before_scatter(stars, sigma), before_scatter(stars0, sigma0)
         backwards = (z >= z0)[..., None]
-        early_ranks = RANKS.nodes + spread.merger_drift(RANKS.nodes, folds[..., None])
+        early_ranks = RANKS.nodes + spread.merger_drift(RANKS.nodes, spread.merger_depth(*clock))
+        from_halos = spread.rank_width(at_ranks(jnp.where(backwards, halos, halos0), early_ranks), *clock)
 
-        slopes = at_ranks(jnp.where(backwards, halos, halos0), early_ranks)
-        from_halos = spread.rank_width(delta_omega[..., None], slopes) ** 2
         early = at_ranks(jnp.where(backwards, stars, stars0), early_ranks)
         early = early * jnp.where(z >= z0, sigma, sigma0)[..., None]
         late = jnp.where(backwards, stars0 * sigma0[..., None], stars * sigma[..., None])
-        from_stars = (early - late) ** 2 + 2 * (1 - spread.correlation(folds)[..., None]) * early * late
+        widths = as_width(from_halos**2 + (early - late) ** 2 + 2 * spread.forgetting(*clock) * early * late)
 
-        widths = as_width(from_halos + from_stars)
-        # The stellar scatter is symmetric, and dilutes the haloes' skewness.
-        halo_share = (as_width(from_halos) / widths)[..., _PIVOT_NODE]
+        # One shape has to serve every rank, or the recount would not be exact.
+        halo_share = (as_width(from_halos**2) / widths)[..., _PIVOT_NODE]
+        lopsidedness = spread.lopsidedness(*clock)[..., 0] * halo_share**spread.smoothing
         defined = good_halos & good_halos0 & good_stars & good_stars0
-        return widths, spread.lopsidedness(delta_omega) * halo_share**3, defined
+        return nan_unless(defined[..., None], widths), lopsidedness
 
     def halo_extrapolated(self, log_mhalo0: Array, z: Array, z0: Array) -> Array:
         """Where the halo mass function or the history is used outside its calibrated range."""

@@ -1,0 +1,124 @@
+"""The band of histories about a track, and the tracks of star-forming and of quiescent galaxies.
+
+As in Rodríguez-Puebla et al. (2025, §6.2), the haloes that formed first host the quiescent galaxies.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffgal.errors import InputError
+from diffgal.links import HaloLink
+from diffgal.links.base import score_of
+from diffgal.links.distribution import in_batches
+from diffgal.mass_functions import MassFunction
+from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, is_traced, nan_unless
+from diffgal.numerics.compilation import compiled
+from diffgal.tracks import track_ingredients
+
+
+class History(eqx.Module):
+    """One history: log10 of stellar mass (Msun), of rank (Mpc^-3) and of halo mass (Msun)."""
+
+    log_mstar: Array
+    log_n: Array
+    log_mhalo: Array
+
+
+class TypeTracks(eqx.Module):
+    """Histories of galaxies of one mass at z0. Arrays have the shape that the arguments broadcast to.
+
+    Attributes:
+        median: That of `track`.
+        lower, upper: The 16th and 84th percentiles in mass.
+        star_forming, quiescent: Each type's median progenitor. NaN for z < z0, or if it has no members.
+        quiescent_fraction: At z0.
+        valid: False where the median is undefined.
+        extrapolated: True where a valid point is outside an ingredient's calibrated range.
+        kind: Which stellar mass it holds.
+    """
+
+    median: History
+    lower: History
+    upper: History
+    star_forming: History
+    quiescent: History
+    quiescent_fraction: Array
+    valid: Array
+    extrapolated: Array
+    kind: str = eqx.field(static=True)
+
+
+def type_tracks(
+    log_mstar0: Numeric,
+    z: Numeric,
+    z0: Numeric = 0.0,
+    gsmf: MassFunction | str | None = None,
+    link: HaloLink | None = None,
+    *,
+    quiescent_fraction: Numeric | None = None,
+) -> TypeTracks:
+    """`track`, with its 68% band and its star-forming and quiescent branches.
+
+    The masses are intrinsic, so the spread is that of the haloes alone, laid about the track's halo mass.
+
+    Args:
+        gsmf: An intrinsic stellar mass function, or its name; by default RP25's.
+        link: By default `HaloLink()`. `HaloLink(spread="concentration")` gives the paper's fig. 10.
+        quiescent_fraction: At `log_mstar0` and z0; by default from the two parts of `gsmf`.
+    """
+    if not isinstance(link, HaloLink | None):
+        raise InputError("star-forming and quiescent tracks follow haloes; give a HaloLink as the link")
+    gsmf, _, halos = track_ingredients(gsmf, link)
+    if quiescent_fraction is None:
+        if not (hasattr(gsmf, "quiescent") and hasattr(gsmf, "star_forming")):
+            raise InputError("this mass function has no quiescent part; give quiescent_fraction")
+        return _type_tracks(*map(as_float, (log_mstar0, z, z0)), None, gsmf, halos)
+    fraction = as_float(quiescent_fraction)
+    if not is_traced(fraction) and np.any((np.asarray(fraction) < 0) | (np.asarray(fraction) > 1)):
+        raise InputError(f"quiescent_fraction = {fraction} must be from 0 to 1")
+    return _type_tracks(*map(as_float, (log_mstar0, z, z0)), fraction, gsmf, halos)
+
+
+def _quiescent_fraction(gsmf: MassFunction, log_mstar: Array, z: Array) -> tuple[Array, Array]:
+    """The fraction, and where it is extrapolated."""
+    quiescent, star_forming = gsmf.quiescent, gsmf.star_forming  # type: ignore[attr-defined]
+    log_odds, known = finite(quiescent.log_phi(log_mstar, z) - star_forming.log_phi(log_mstar, z))
+    return nan_unless(known, jax.nn.sigmoid(LN10 * log_odds)), quiescent.extrapolated(log_mstar, z)
+
+
+@compiled
+def _type_tracks(
+    log_mstar0: Array, z: Array, z0: Array, given: Array | None, gsmf: MassFunction, link: HaloLink
+) -> TypeTracks:
+    fraction, outside = _quiescent_fraction(gsmf, log_mstar0, z0) if given is None else (given, False)
+    shape = jnp.broadcast_shapes(log_mstar0.shape, z.shape, z0.shape, fraction.shape)
+    log_n0 = gsmf.log_n(log_mstar0, z0)
+    log_mhalo0 = link.halos.log_mass(log_n0, z0)
+    centre = jnp.where(
+        z >= z0, link.halo_mass(log_mhalo0, z, z0), link.descendant_halo_mass(log_mhalo0, z, z0)
+    )
+
+    # Rank falls as mass rises, and the quiescent galaxies had the heaviest progenitors.
+    types = [nan_unless(z >= z0, score_of(q)) for q in ((1 + fraction) / 2, fraction / 2)]
+    scores = jnp.stack([jnp.broadcast_to(score, shape) for score in (0.0, 1.0, -1.0, *types)])
+    halos_alone = eqx.tree_at(lambda link: link.sigma_shmr, link, jnp.zeros(()))
+    masses = link.halos.log_mass(in_batches(halos_alone.distribution, log_n0, z, z0).rank(scores), z)
+    log_mhalo = centre + (masses - masses[0])
+    log_n = link.halos.log_n(log_mhalo, z)
+    log_mstar = gsmf.log_mass(log_n, z)
+
+    known = ~jnp.isnan(log_mstar)
+    histories = [
+        History(*(nan_unless(known[index], values[index]) for values in (log_mstar, log_n, log_mhalo)))
+        for index in range(len(scores))
+    ]
+    outside = outside | link.halo_extrapolated(log_mhalo0, z, z0) | link.spread_extrapolated(log_n0, z, z0)
+    outside = outside | gsmf.extrapolated(log_mstar0, z0) | gsmf.extrapolated(log_mstar[0], z)
+    median, lower, upper, star_forming, quiescent = histories
+    fraction = jnp.broadcast_to(fraction, shape)
+    return TypeTracks(
+        median, lower, upper, star_forming, quiescent, fraction, known[0], known[0] & outside, gsmf.kind
+    )
