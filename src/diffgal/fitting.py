@@ -11,16 +11,17 @@ from diffgal.errors import InputError
 from diffgal.inference.fit_result import Fit, FitError, Verdict
 from diffgal.inference.model import Model, build_model
 from diffgal.inference.noise import ErrorModel
-from diffgal.inference.optimise import Search, search, whitening
+from diffgal.inference.optimise import STRAINED, Search, search, whitening
 from diffgal.inference.priors import Priors
 from diffgal.inference.progress import progress_bar
+from diffgal.inference.report import is_poor_fit
 from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.measurements import Measurements
 
 MAX_STARTS = 1000
 
-# χ² a bin above which the errors are too small to trust, and above which the model is not the data's.
-_POOR_FIT, _NO_FIT = 1.5, 4.0
+# χ² a bin above which the model is not the data's at all.
+_NO_FIT = 4.0
 
 
 def fit(
@@ -115,17 +116,18 @@ def _verdict(model: Model, found: Search, chi_square: float, bins: int) -> Verdi
     failures, doubts = [], []
     if not found.best.converged:
         failures.append("no start reached a minimum; fix or narrow the parameters that the data can't set")
-    allowed = bins + 4 * np.sqrt(2 * bins)
     misfit = f"chi-square is {chi_square:.0f} for {bins} bins"
-    if not chi_square < max(_NO_FIT * bins, allowed):
+    if is_poor_fit(chi_square, bins, _NO_FIT):
         failures.append(f"{misfit}; check the tables' units with `diffgal table`, or try another form")
-    elif chi_square > max(_POOR_FIT * bins, allowed):
+    elif is_poor_fit(chi_square, bins):
         doubts.append(f"{misfit}, so the stated errors are too small; look at the residuals")
     if found.agreeing == 1 < len(found.costs):
         doubts.append("only one start reached the best optimum, so there may be a better one; add starts")
     if len(found.optima) > 1 and (gap := found.optima[1].cost - found.best.cost) < 3:
         doubts.append(f"another optimum is only {gap:.2f} less probable in ln; `infer` gives safer errors")
-    strained = [name for name, x in zip(model.space.names, found.best.position, strict=True) if abs(x) > 3.5]
+    strained = [
+        name for name, x in zip(model.space.names, found.best.position, strict=True) if abs(x) > STRAINED
+    ]
     if strained:
         doubts.append(
             f"{', '.join(strained)}: far out in the prior or at a bound; widen it, or check the data"

@@ -50,7 +50,7 @@ class Lattice(eqx.Module):
     rows: int = eqx.field(static=True)
 
     def __init__(self, data: Measurements, scatter: Scatter, cosmo: Cosmology) -> None:
-        """`scatter` only places a lattice redshift where σ_ran reaches its cap; `cosmo` weights the shells."""
+        """`scatter` only sets the kernel's reach and where σ_ran is capped; `cosmo` weights the shells."""
         nodes, node_weights = _shell_quadrature(data, cosmo)
         pieces = _redshift_pieces(nodes, scatter)
         z = np.unique(np.concatenate(pieces))
@@ -102,8 +102,7 @@ class Lattice(eqx.Module):
         # A form without parts stands for whichever one population was measured.
         split = hasattr(gsmf, "quiescent") and any(population != "all" for _, population in self.sheets)
         parts = [gsmf.star_forming, gsmf.quiescent] if split else [gsmf]  # type: ignore[attr-defined]
-        log_phi = jnp.stack([part.log_phi(self.log_m, self.z[:, None]) for part in parts], axis=1)
-        phi = jnp.exp(LN10 * log_phi)
+        phi = jnp.stack([jnp.exp(LN10 * part.log_phi(self.log_m, self.z[:, None])) for part in parts], axis=1)
         smeared = {
             corrected: smear(
                 phi, self.log_m, self.z, len(self.to_spline), variance, None if corrected else scatter

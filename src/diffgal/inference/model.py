@@ -1,8 +1,7 @@
 """The posterior density that both the optimiser and the sampler work on."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -68,7 +67,8 @@ class Model(eqx.Module):
         )
         return self.lattice.log_phi(gsmf, scatter, mass_offset) + phi_offset
 
-    def _term_rows(self, values: Values) -> dict[str, jax.Array]:
+    def term_rows(self, values: Values) -> dict[str, jax.Array]:
+        """The log likelihood of each row of each optional term."""
         components = self.parametrisation.components(values)
         return {
             term.name: term.log_likelihood(*components, {name: values[name] for name in term.priors()})
@@ -78,12 +78,8 @@ class Model(eqx.Module):
     def log_likelihoods(self, values: Values) -> dict[str, jax.Array]:
         """The log likelihood of the mass functions ("gsmf") and of each term; -inf where undefined."""
         totals = {"gsmf": self.noise.log_likelihood(self.predict(values))}
-        totals |= {name: jnp.sum(rows) for name, rows in self._term_rows(values).items()}
+        totals |= {name: jnp.sum(rows) for name, rows in self.term_rows(values).items()}
         return {name: jnp.where(jnp.isnan(total), -jnp.inf, total) for name, total in totals.items()}
-
-    def pointwise(self, values: Values) -> dict[str, jax.Array]:
-        """The log likelihood of each row of the mass functions ("gsmf") and of each term."""
-        return {"gsmf": self.noise.pointwise(self.predict(values)), **self._term_rows(values)}
 
     def log_growth_prior(self, values: Values) -> jax.Array:
         """The part of the prior that is not a product over parameters."""
@@ -102,10 +98,10 @@ class Model(eqx.Module):
 
     def objective(self) -> Objective:
         """The cost and its gradient, compiled, for NumPy positions."""
-        evaluate = bind(_cost_and_gradient, self)
+        on_device = jax.device_put(self)
 
         def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
-            both = np.asarray(evaluate(position))
+            both = np.asarray(_cost_and_gradient(on_device, position))
             return (float(both[0]) if np.isfinite(both).all() else np.inf), both[1:]
 
         return objective
@@ -115,12 +111,6 @@ class Model(eqx.Module):
 def _cost_and_gradient(model: Model, position: jax.Array) -> jax.Array:
     cost, gradient = jax.value_and_grad(model.cost)(position)
     return jnp.concatenate([cost[None], gradient])
-
-
-def bind(function: Callable[..., Any], model: Model) -> Callable[..., Any]:
-    """A jitted function of a model with that argument filled in, its arrays moved to the device once."""
-    on_device = jax.device_put(model)
-    return lambda *arguments: function(on_device, *arguments)
 
 
 def build_model(
@@ -151,7 +141,7 @@ def build_model(
     labels = tuple(re.sub(r"\W", "_", name) for name in surveys)
     defaults = [
         *scatter_form.parameters(free_scatter),
-        # Mass functions can't tell this from σ_SHMR. Without it, the form's cut-off would seem to measure σ_SHMR.
+        # Mass functions can't tell this from σ_SHMR, which the form's cut-off would otherwise seem to set.
         Parameter("cutoff_blur", lognormal(0.1, 0.7) if free_scatter else 0.0, "shape", 0.0, 0.4),
         *shape.parameters(),
         # A lone survey sets its own scales.
@@ -168,6 +158,8 @@ def build_model(
     ]
     space = ParameterSpace.of(defaults, given)
     _check_space(space, terms)
+    if any(name.startswith("sigma_ran") for name in space.names):
+        scatter_form = scatter_form.rounded()
     parametrisation = Parametrisation(space, shape, scatter_form)
     with jax.enable_x64():
         central = parametrisation.at({name: prior.quantile(0.5) for name, prior in space.priors.items()})  # type: ignore[misc]
@@ -197,7 +189,8 @@ def _one_population(data: Measurements) -> Measurements:
         return data
     if "all" not in data.population:
         raise InputError(
-            "this form has one population, but the data are star-forming and quiescent; keep one, or use the form rp25"
+            "this form has one population, but the data are star-forming and quiescent; "
+            "keep one, or use the form rp25"
         )
     return data[data.population == "all"]
 

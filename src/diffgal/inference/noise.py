@@ -25,25 +25,23 @@ _NO_TAILS = 1e4
 
 @dataclass(frozen=True)
 class ErrorModel:
-    """The errors that tables leave out. Widths are in dex at z = 0, and grow as (1 + z)^growth.
+    """The errors that tables leave out, in dex.
 
     Attributes:
         floor: Of log φ in each bin, independently.
-        cosmic_variance: Of the normalisation, shared by a survey's redshift shell.
+        cosmic_variance: Of the normalisation, shared by a survey's redshift shell; times √(1 + z).
         tilt: Of the slope of log φ, per dex of mass, shared likewise.
-        mass_shift: Of the mass scale, shared likewise. It matters past the knee.
-        classification: Of the normalisation of a shell's quiescent bins alone.
-        growth: The power of 1 + z.
+        mass_shift: Of the masses of galaxies past the knee, shared likewise.
+        classification: Of the normalisation of a shell's quiescent bins alone; times 1 + z.
         tails: Misses beyond about this many errors count logarithmically; inf makes errors normal.
     """
 
-    floor: float = 0.03
+    floor: float = 0.05
     cosmic_variance: float = 0.04
-    tilt: float = 0.03
-    mass_shift: float = 0.03
-    classification: float = 0.08
-    growth: float = 0.7
-    tails: float = 1.5
+    tilt: float = 0.07
+    mass_shift: float = 0.08
+    classification: float = 0.05
+    tails: float = 2.0
 
     def __post_init__(self) -> None:
         if not (all(0 <= number <= 3 for number in astuple(self)[:-1]) and self.tails >= 0.5):
@@ -54,15 +52,15 @@ class ErrorModel:
         shell = shell_index(data)
         middle = (np.bincount(shell, data.log_mstar) / np.bincount(shell))[shell]
         # A typical fall of log φ per dex past the knee. The model's own would reward a shallow cut-off.
-        steepness = 4 / (1 + 10 ** (1.5 * (11.3 - data.log_mstar)))
+        steepness = 0.75 * np.logaddexp(0, (data.log_mstar - 10.9) / 0.15)
+        expansion = 1 + (data.z_min + data.z_max) / 2
         shared = [
-            np.full(len(data), self.cosmic_variance),
+            self.cosmic_variance * np.sqrt(expansion),
             self.tilt * (data.log_mstar - middle),
             self.mass_shift * steepness,
-            self.classification * (data.population == "quiescent"),
+            self.classification * expansion * (data.population == "quiescent"),
         ]
-        scale = (1 + (data.z_min + data.z_max) / 2) ** self.growth
-        return self.floor * scale, np.stack(shared, axis=1) * scale[:, None]
+        return np.full(len(data), self.floor), np.stack(shared, axis=1)
 
 
 def shell_index(data: Measurements) -> np.ndarray:

@@ -21,9 +21,9 @@ def _chain_block(
     model: Model, geometry: Geometry, settings: dict[str, jax.Array], point: jax.Array, seed: jax.Array
 ) -> dict[str, jax.Array]:
     def potential(point: jax.Array) -> jax.Array:
-        position, log_jacobian = geometry.position(point)
+        position = geometry.position(point)
         widening = jnp.sum(position**2 * (settings["prior_widths"] ** -2 - 1)) / 2
-        return model.cost(position) + widening - log_jacobian
+        return model.cost(position) + widening
 
     _, leapfrog = velocity_verlet(potential, euclidean_kinetic_energy)
     metric = jnp.ones_like(point)

@@ -16,6 +16,8 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # An optimum is reached when a Newton step would gain less log probability than this.
 _GAIN_TOLERANCE = 1e-3
 _SAME_OPTIMUM = 0.05
+STRAINED = 3.5
+"""How many standard deviations out in its prior a parameter is suspect."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,16 @@ def search(
     ends: list[Optimum] = []
     for index in range(starts):
         start = random.standard_normal(size) if index else np.zeros(size)
-        ends.append(minimise(objective, start, ends[0].hessian if ends and ends[0].converged else None))
+        for _ in range(5 * bool(index)):  # Back out of a corner of the prior where the model is undefined.
+            if np.isfinite(objective(start)[0]):
+                break
+            start = (start + ends[0].position) / 2
+        end = minimise(objective, start, ends[0].hessian if ends and ends[0].converged else None)
+        # A parameter far out in its prior often marks a trap, such as one survey shifted onto its outliers.
+        if (strained := np.abs(end.position) > STRAINED).any():
+            released = minimise(objective, np.where(strained, 0.0, end.position), end.hessian)
+            end = min(end, released, key=lambda optimum: optimum.cost)
+        ends.append(end)
         on_start()
     optima: list[Optimum] = []
     for end in sorted(ends, key=lambda end: end.cost):

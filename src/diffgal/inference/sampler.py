@@ -1,35 +1,40 @@
 """NUTS on a `Model`, in blocks that can be saved and resumed.
 
-    model, rows = build_model(data, priors=..., terms=...)      # diffgal.inference.model
+    model, rows = build_model(data, priors=..., terms=...)
     for block in sample(model, Settings(seed=1), state=saved):  # `saved` is None, or any `block.state`
-        save(block.state)                                       # a flat dict of NumPy arrays, as np.savez takes
+        save(block.state)  # a flat dict of NumPy arrays, as np.savez takes
         show(block.stage, block.done, block.total)
-    run = summarise(model, rows, block.state)                   # diffgal.inference.summary
+    run = summarise(model, rows, block.state)  # from diffgal.inference.summary
 
 A state holds everything, the draws too. Resumed with the same model and settings, it gives the very draws of
 an unbroken run; a finished state yields one block, itself. Checking that model and settings are the same is
 the caller's job. `block.total` grows if more draws are needed. Everything runs in float64 by itself.
-
-`run.parametrisation.components(values)` turns one draw's named values into (gsmf, scatter, cosmo), and can be
-traced; `.at(values)` does so for arrays of draws. `.to_json()` and `Parametrisation.from_json` save it, and
-need no NumPyro. A `Run` has:
-
-    parametrisation   with the data's reach set
-    draws             name -> (chains, draws), the free parameters
-    sample_stats      ArviZ's names (lp, energy, diverging, acceptance_rate, n_steps, tree_depth, step_size)
-    log_likelihood    "gsmf" and each term's name -> (chains, draws, rows)
-    predicted         (chains, draws, rows), each bin's model log φ with its survey's offsets
-    report            a `Report`: `.converged`, `str(report)`, `.to_json()`, `Report.from_json`
-
-`summarise(model, rows, state)` and `Run` are in diffgal.inference.summary; `Report` is in
-diffgal.inference.report, which does not import NumPyro. The public NumPyro model is
-`diffgal.inference.numpyro_model.numpyro_model(model)`.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import numpy as np
+
+from diffgal.errors import InputError
+from diffgal.inference import geometry as coordinates
+from diffgal.inference.diagnostics import bulk_ess, r_hat
+from diffgal.inference.model import Model
+from diffgal.inference.nuts import BLOCK, stepper
+from diffgal.inference.optimise import Objective, Optimum, search, whitening
+from diffgal.inference.report import MAX_R_HAT, MIN_ESS, WIDENING
+
+MAX_TOTAL_DRAWS = 200_000
+STATISTICS = ("potential", "energy", "diverging", "acceptance_rate", "n_steps", "tree_depth", "step_size")
+
+_STARTS = 8
+_FEWEST_DRAWS, _MOST_DRAWS = 2000, 16_000  # of all chains together, when the run decides
+_MOST_RESTARTS = 3
+_WIDE_TUNING_BLOCKS, _WIDE_DRAWS = 2, 800
+_MOST_REMEMBERED = 3000
 
 State = dict[str, np.ndarray]
 
@@ -41,7 +46,8 @@ class Settings:
     Attributes:
         chains: How many.
         warmup: Transitions of each chain that tune the sampler, rounded up to blocks of 50.
-        draws: Kept transitions of each chain, likewise. None goes on until the run has converged.
+        draws: Kept transitions of each chain, likewise. None goes on until the run has converged, and
+            starts the draws again with a shorter step if one diverges.
         target_accept: The mean acceptance to which the step is tuned; nearer 1 gives fewer divergences.
         sensitivity: Whether a shorter run under a wider prior on the shape follows.
         vectorised: One program for all chains, or a thread for each. None vectorises on a GPU only.
@@ -55,6 +61,29 @@ class Settings:
     sensitivity: bool = True
     vectorised: bool | None = None
 
+    def __post_init__(self) -> None:
+        limits = {
+            "chains": (1, 1024),
+            "warmup": (100, 20_000),
+            "draws": (50, 100_000),
+            "seed": (0, 2**63 - 1),
+        }
+        for name, (low, high) in limits.items():
+            value = getattr(self, name)
+            if not (
+                (name == "draws" and value is None)
+                or (isinstance(value, int | np.integer) and low <= value <= high)
+            ):
+                raise InputError(
+                    f"{name} = {value} is out of range; give a whole number from {low} to {high}"
+                )
+        if self.chains * (self.draws or 0) > MAX_TOTAL_DRAWS:
+            raise InputError(f"chains × draws is over the limit of {MAX_TOTAL_DRAWS}; ask for fewer")
+        if not 0.5 <= self.target_accept < 1:
+            raise InputError(
+                f"target_accept = {self.target_accept} is out of range; give 0.5 or more, and below 1"
+            )
+
 
 class Block(NamedTuple):
     """Where a run stands. `stage` is "fitting", "warm-up", "sampling" or "wider prior"."""
@@ -63,3 +92,166 @@ class Block(NamedTuple):
     done: int
     total: int
     state: State
+
+
+def sample(model: Model, settings: Settings, state: State | None = None) -> Iterator[Block]:
+    """Search for the optimum, tune, draw, and draw again under a wider prior; yield after every block."""
+    run = _Run(model, settings, dict(state) if state is not None else _start(model, settings))
+    yield run.block()
+    while run.advance():
+        yield run.block()
+
+
+def _start(model: Model, settings: Settings) -> State:
+    size = len(model.space.names)
+    with jax.enable_x64():
+        objective = model.objective()
+        found = search(objective, size, _STARTS, settings.seed)
+        if not np.isfinite(found.best.cost):
+            raise InputError(
+                "the model is undefined all over its prior; check the priors and the fixed values"
+            )
+        # Chains start in every mode that could matter, so that R-hat shows if they stay apart.
+        modes = [optimum for optimum in found.optima if optimum.cost < found.best.cost + 6]
+        random = np.random.default_rng([settings.seed, 0])
+        positions = [_near(modes[chain % len(modes)], objective, random) for chain in range(settings.chains)]
+    geometry = coordinates.linear_geometry(model.space, found.best.position, whitening(found.best.hessian))
+    no_draws = np.zeros((settings.chains, 0, size))
+    return {
+        "done": np.array(0),
+        "tuned": np.array(0),
+        "wide_blocks": np.array(0),
+        "restarts": np.array(0),
+        "drawn": np.array(False),
+        "modes": np.array(len(modes)),
+        "log_step": np.array(math.log(0.2)),
+        "position": np.array(positions),
+        "recent_positions": no_draws,
+        "recent_gradients": no_draws,
+        "positions": no_draws,
+        "wide_positions": no_draws,
+        **coordinates.as_arrays(geometry),
+    }
+
+
+def _near(optimum: Optimum, objective: Objective, random: np.random.Generator) -> np.ndarray:
+    """A draw of the Laplace approximation, drawn in until it is plausible."""
+    offset = whitening(optimum.hessian) @ random.standard_normal(len(optimum.position))
+    for _ in range(30):
+        if objective(optimum.position + offset)[0] < optimum.cost + len(offset) + 5:
+            break
+        offset *= 0.7
+    return optimum.position + offset
+
+
+class _Run:
+    """The schedule. Entries of the state are replaced, never changed, so that a yielded one stays valid."""
+
+    def __init__(self, model: Model, settings: Settings, state: State) -> None:
+        self.model, self.settings, self.state = model, settings, state
+        vectorised = jax.default_backend() != "cpu" if settings.vectorised is None else settings.vectorised
+        self.step = stepper(model, vectorised)
+        self.warmup_blocks = math.ceil(settings.warmup / BLOCK)
+        self.draw_blocks = math.ceil((settings.draws or max(100, _FEWEST_DRAWS / settings.chains)) / BLOCK)
+        widened = model.space.has_role("shape") & [not prior.flat for prior in model.space.priors.values()]
+        self.wide_widths = np.where(widened, WIDENING, 1.0)
+        wanted = settings.sensitivity and widened.any() and model.space.has_role("scatter").any()
+        self.wide_blocks = wanted * (_WIDE_TUNING_BLOCKS + math.ceil(_WIDE_DRAWS / settings.chains / BLOCK))
+
+    def block(self) -> Block:
+        state = self.state
+        done, kept = int(state["done"]), state["positions"].shape[1] // BLOCK
+        to_draw = 0 if state["drawn"] else max(1, self.draw_blocks - kept)
+        left = self.warmup_blocks - state["tuned"] + to_draw + self.wide_blocks - state["wide_blocks"]
+        stage = (
+            "wider prior"
+            if state["wide_blocks"]
+            else "sampling"
+            if kept
+            else "warm-up"
+            if done
+            else "fitting"
+        )
+        return Block(stage, done, done + int(left), dict(state))
+
+    def advance(self) -> bool:
+        """Run the next block, if there is one."""
+        if self.state["tuned"] < self.warmup_blocks:
+            self._tune()
+        elif not self.state["drawn"]:
+            self._draw()
+        elif self.state["wide_blocks"] < self.wide_blocks:
+            self._draw_wide()
+        else:
+            return False
+        return True
+
+    def _move(self, gain: float, wide: bool = False) -> dict[str, np.ndarray]:
+        """One block of every chain. `gain` is how quickly the step adapts; zero for draws that are kept."""
+        state, geometry = self.state, coordinates.from_arrays(self.state)
+        state["done"] = np.array(state["done"] + 1)
+        seeds = np.random.SeedSequence([self.settings.seed, int(state["done"])]).generate_state(
+            self.settings.chains
+        )
+        tuning = {
+            "prior_widths": self.wide_widths if wide else np.ones_like(self.wide_widths),
+            "gain": gain,
+            "target_accept": 1 - (1 - self.settings.target_accept) / 2.5 ** state["restarts"],
+            "log_step": state["log_step"],
+        }
+        record = self.step(geometry, tuning, geometry.point(state["position"]), seeds)
+        record["positions"] = geometry.position(record["point"])
+        state["position"] = record["positions"][:, -1]
+        if gain:
+            record["gradients"] = geometry.position_gradient(record["point"], record["gradient"])
+            state["log_step"] = np.array(np.log(record["step_size"][:, BLOCK // 2 :]).mean())
+        return record
+
+    def _extend(self, name: str, rows: np.ndarray) -> None:
+        self.state[name] = np.concatenate([self.state.get(name, rows[:, :0]), rows], axis=1)
+
+    def _learn(self, positions: np.ndarray, gradients: np.ndarray) -> None:
+        every = math.ceil(positions[..., 0].size / _MOST_REMEMBERED)
+        pooled = (rows.reshape(-1, rows.shape[-1])[::every] for rows in (positions, gradients))
+        learnt = coordinates.learn_geometry(self.model.space, *pooled, coordinates.from_arrays(self.state))
+        self.state |= coordinates.as_arrays(learnt)
+
+    def _tune(self) -> None:
+        """The coordinates are refitted after each block but the last two, which settle the step."""
+        state = self.state
+        index, left = int(state["tuned"]), self.warmup_blocks - int(state["tuned"])
+        record = self._move(gain=0.15 if left == 1 else 0.3)
+        state["tuned"] = np.array(index + 1)
+        if left > 2 or (index == 0 and not state["restarts"]):
+            most = max(BLOCK, _MOST_REMEMBERED // self.settings.chains)
+            for name in ("positions", "gradients"):
+                # The first transitions are still leaving the optimum.
+                self._extend(f"recent_{name}", record[name][:, 0 if index else 10 :])
+                state[f"recent_{name}"] = state[f"recent_{name}"][:, -most:]
+            self._learn(state["recent_positions"], state["recent_gradients"])
+
+    def _draw(self) -> None:
+        state, record = self.state, self._move(gain=0.0)
+        for name in ("positions", *STATISTICS):
+            self._extend(name, record[name])
+        draws, automatic = state["positions"], self.settings.draws is None
+        if automatic and record["diverging"].any() and state["restarts"] < _MOST_RESTARTS:
+            state |= {name: state[name][:, :0] for name in ("positions", *STATISTICS)}
+            state |= {"restarts": np.array(state["restarts"] + 1), "tuned": np.array(self.warmup_blocks - 1)}
+            state["log_step"] = np.array(state["log_step"] + math.log(0.7))
+        elif draws.shape[1] >= self.draw_blocks * BLOCK:
+            exhausted = draws[..., 0].size >= _MOST_DRAWS and draws.shape[1] >= 1000
+            state["drawn"] = np.array(
+                not automatic
+                or exhausted
+                or (r_hat(draws).max() < MAX_R_HAT and bulk_ess(draws).min() >= MIN_ESS)
+            )
+
+    def _draw_wide(self) -> None:
+        index = int(self.state["wide_blocks"])
+        record = self._move(gain=0.3 if index < _WIDE_TUNING_BLOCKS else 0.0, wide=True)
+        self.state["wide_blocks"] = np.array(index + 1)
+        if index == 0:
+            self._learn(record["positions"][:, 10:], record["gradients"][:, 10:])
+        elif index >= _WIDE_TUNING_BLOCKS:
+            self._extend("wide_positions", record["positions"])

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax import Array
 
@@ -36,6 +38,7 @@ _BOUNDS = {
     r"sigma_ran_dof": (1.0, 1000.0),
     r"sigma_ran_mass_slope": (-0.3, 0.3),
 }
+_ROUNDING = 0.015  # dex
 
 
 class PowerOfRedshift(eqx.Module):
@@ -46,6 +49,16 @@ class PowerOfRedshift(eqx.Module):
 
     def __call__(self, z: Array) -> Array:
         return self.value * (1 + z) ** self.evolution
+
+
+class RoundedRandomError(RandomError):
+    """The same trend, which meets its cap in a curve, 0.01 dex inside the corner.
+
+    A corner that moves with the parameters would put kinks in the posterior, and trap its optimum on one.
+    """
+
+    def __call__(self, z: Numeric) -> Array:
+        return self.cap - _ROUNDING * jax.nn.softplus((self.cap - self.trend(z)) / _ROUNDING)
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,17 @@ class ScatterForm:
                 else parameter
             )
         return parameters
+
+    def rounded(self) -> "ScatterForm":
+        """This form with `RoundedRandomError` for every `RandomError`."""
+
+        def is_capped(node: object) -> bool:
+            return isinstance(node, RandomError)
+
+        def round_off(node: Any) -> Any:
+            return RoundedRandomError(*jax.tree.leaves(node)) if is_capped(node) else node
+
+        return ScatterForm.of(jax.tree.map(round_off, self.template.build(), is_leaf=is_capped))
 
     def build(self, values: Values) -> Scatter:
         return self.template.build(values)

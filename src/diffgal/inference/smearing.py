@@ -32,9 +32,8 @@ def _windows(values: Array, blocks: int, width: int) -> Array:
 
 def _band(taps: Array, stride: int) -> Array:
     """One block of the convolution's matrix, whose rows are `taps` moved along by `stride`."""
-    rows, width = _CHUNK // stride, taps.shape[-1] + _CHUNK - stride
-    padded = jnp.pad(taps, [(0, 0)] * (taps.ndim - 1) + [(0, _CHUNK)])
-    return jnp.tile(padded, rows)[..., : rows * width].reshape(*taps.shape[:-1], rows, width)
+    last = _CHUNK - stride
+    return jnp.stack([jnp.pad(taps, [(0, 0), (at, last - at)]) for at in range(0, _CHUNK, stride)], axis=1)
 
 
 def _convolve(values: Array, taps: Array, stride: int) -> Array:

@@ -1,0 +1,196 @@
+"""What a run found, whether it converged, and which widths the data identify."""
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from diffgal.inference.text import aligned
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+WIDENING = 2.0
+"""The factor on the widths of the shape's priors, in the second run."""
+QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
+
+# A width counts as measured if the data leave less than this share of its prior's range...
+_NARROW = 0.5
+# ...and the wider prior on the shape moves it by fewer standard deviations than this.
+_STEADY = 1.0
+
+
+class Estimate(NamedTuple):
+    """A parameter's `QUANTILES` and diagnostics."""
+
+    name: str
+    quantiles: tuple[float, ...]
+    r_hat: float
+    bulk_ess: float
+    tail_ess: float
+
+
+class Identification(NamedTuple):
+    """What the data say about one width.
+
+    Attributes:
+        quantiles, prior_quantiles, wide_quantiles: `QUANTILES`, in dex, of the posterior, of the prior, and
+            of the posterior under the wider prior on the shape (empty if that was not run).
+        narrowing: The 68% range over the prior's, both in the prior's normal deviates; 1 if nothing was learnt.
+        direct: Whether any measurement other than the mass functions depends on it.
+    """
+
+    name: str
+    quantiles: tuple[float, ...]
+    prior_quantiles: tuple[float, ...]
+    wide_quantiles: tuple[float, ...]
+    narrowing: float
+    direct: bool
+
+    @property
+    def shift(self) -> float | None:
+        """How far the median moves under the wider prior, dex."""
+        return self.wide_quantiles[2] - self.quantiles[2] if self.wide_quantiles else None
+
+    @property
+    def doubt(self) -> str:
+        """Why it is not identified; empty if it is."""
+        if not self.direct:
+            return "only the mass functions bear on it, and they can't tell it from the shape of the cut-off"
+        if self.narrowing > _NARROW:
+            return "its interval is largely the prior's"
+        if abs(self.shift or 0) > _STEADY * (self.quantiles[3] - self.quantiles[1]) / 2:
+            return "it moves with the prior on the shape"
+        return ""
+
+    @property
+    def identified(self) -> bool:
+        return not self.doubt
+
+
+@dataclass(frozen=True)
+class Report:
+    """The summary of a run.
+
+    Attributes:
+        restarts: How often the draws were begun again, with a shorter step, after a divergence.
+        modes: How many distinct optima were probable enough to start chains in.
+        chi_square: Its median over the draws, for `bins` bins.
+    """
+
+    estimates: tuple[Estimate, ...]
+    widths: tuple[Identification, ...]
+    chains: int
+    draws: int
+    divergences: int
+    restarts: int
+    modes: int
+    chi_square: float
+    bins: int
+
+    @property
+    def max_r_hat(self) -> float:
+        return max(estimate.r_hat for estimate in self.estimates)
+
+    @property
+    def min_bulk_ess(self) -> float:
+        return min(estimate.bulk_ess for estimate in self.estimates)
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the run has not converged; empty if it has."""
+        problems = []
+        if not self.max_r_hat < MAX_R_HAT:
+            name = max(self.estimates, key=lambda estimate: estimate.r_hat).name
+            remedy = "the chains may be in different modes; narrow a prior" if self.modes > 1 else "draw more"
+            problems.append(f"R-hat of {name} is {self.max_r_hat:.3f}, not below {MAX_R_HAT} ({remedy})")
+        if not self.min_bulk_ess >= MIN_ESS:
+            name = min(self.estimates, key=lambda estimate: estimate.bulk_ess).name
+            problems.append(f"bulk ESS of {name} is {self.min_bulk_ess:.0f}, under {MIN_ESS} (draw more)")
+        if self.divergences:
+            problems.append(
+                f"{self.divergences} draws diverged (raise the target acceptance, or narrow a prior)"
+            )
+        return problems
+
+    @property
+    def converged(self) -> bool:
+        return not self.problems
+
+    def __str__(self) -> str:
+        rows = [
+            (e.name, *_interval(e.quantiles), f"{e.r_hat:.3f}", f"{e.bulk_ess:.0f}", f"{e.tail_ess:.0f}")
+            for e in self.estimates
+            if not e.name.startswith(("mass_offset_", "phi_offset_"))
+        ]
+        lines = aligned([("parameter", "median", "68%", "95%", "R-hat", "bulk ESS", "tail ESS"), *rows])
+        if self.widths:
+            lines += ["", *self._width_lines()]
+        return "\n".join([*lines, "", *self._verdict_lines()])
+
+    def _width_lines(self) -> list[str]:
+        header = (
+            "width, dex",
+            "median",
+            "68%",
+            "95%",
+            "prior's 95%",
+            "share of prior",
+            "shift",
+            "identified",
+        )
+        rows = [
+            (
+                width.name,
+                *_interval(width.quantiles),
+                _interval(width.prior_quantiles)[2],
+                f"{width.narrowing:.2f}",
+                "-" if width.shift is None else f"{width.shift:+.3f}",
+                "yes" if width.identified else "NO",
+            )
+            for width in self.widths
+        ]
+        notes = [f"Shift is the median's move under a prior on the shape that is {WIDENING:g} times as wide."]
+        for doubt in dict.fromkeys(width.doubt for width in self.widths if width.doubt):
+            names = ", ".join(width.name for width in self.widths if width.doubt == doubt)
+            notes.append(f"Not identified, so do not quote as measured: {names}. For each, {doubt}.")
+        return aligned([header, *rows]) + [line for note in notes for line in textwrap.wrap(note, 100)]
+
+    def _verdict_lines(self) -> list[str]:
+        lines = [
+            f"{self.chains} chains of {self.draws} draws. Over all {len(self.estimates)} parameters: R-hat at most "
+            f"{self.max_r_hat:.4f}, bulk ESS at least {self.min_bulk_ess:.0f}; {self.divergences} divergences.",
+            f"Chi-square is {self.chi_square:.0f} for {self.bins} bins.",
+        ]
+        if is_poor_fit(self.chi_square - len(self.estimates), self.bins):
+            lines[-1] += " The model does not describe the data, so these intervals are too narrow."
+        if self.restarts:
+            lines.append(
+                f"Draws were begun again with a shorter step, after a divergence, {self.restarts} time(s)."
+            )
+        return [*lines, "Converged." if self.converged else f"NOT CONVERGED: {'; '.join(self.problems)}."]
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain data that `from_json` reads."""
+        tables = {name: [row._asdict() for row in getattr(self, name)] for name in ("estimates", "widths")}
+        return vars(self) | tables
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Report":
+        def rows(kind: Any, name: str) -> tuple[Any, ...]:
+            return tuple(
+                kind(**{key: tuple(v) if isinstance(v, list) else v for key, v in row.items()})
+                for row in saved[name]
+            )
+
+        return cls(
+            **saved | {"estimates": rows(Estimate, "estimates"), "widths": rows(Identification, "widths")}
+        )
+
+
+def is_poor_fit(chi_square: float, bins: int, factor: float = 1.5) -> bool:
+    """Whether χ² is over `factor` a bin, and beyond chance."""
+    return not chi_square < max(factor * bins, bins + 4 * (2 * bins) ** 0.5)
+
+
+def _interval(quantiles: tuple[float, ...]) -> tuple[str, str, str]:
+    lowest, low, median, high, highest = (f"{quantile:.3f}" for quantile in quantiles)
+    return median, f"{low} to {high}", f"{lowest} to {highest}"
