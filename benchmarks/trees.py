@@ -145,3 +145,15 @@ def halo_deviation(link, log_mhalo0, z):
     scores, weights = np.polynomial.hermite_e.hermegauss(5)
     growth, weights = halo_growth(link, log_mhalo0.ravel(), z.ravel(), 0.0, scores), weights / weights.sum()
     return np.sqrt(growth**2 @ weights - (growth @ weights) ** 2).reshape(z.shape)
+
+
+def implied_survival(link, z_late, z_early, log_n_early, step=0.05):
+    """Survival by counting pairs: the link's progenitor distribution, summed over every late rank."""
+    log_n_late = np.arange(-10.0, 3.0, step)[:, None]
+    below, above = (
+        np.asarray(link.cdf(log_n_early + side * step / 2, log_n_late, z_early, z_late)) for side in (-1, 1)
+    )
+    density_ratio = (
+        10 ** (log_n_late - log_n_early) * np.log(10) * step / (2 * np.sinh(np.log(10) * step / 2))
+    )
+    return np.sum((above - below) * density_ratio, axis=0)

@@ -20,7 +20,7 @@ from diffgal.mass_functions.scatter import standard_deviation
 from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, finite, is_traced, nan_unless, stored
 from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, cubic, take
-from diffgal.numerics.tables import point_count
+from diffgal.numerics.tables import confine_redshift, point_count
 from diffgal.populations import PopulationModel
 
 _SKY_ARCMIN2 = 4 * math.pi * (180 * 60 / math.pi) ** 2
@@ -36,10 +36,10 @@ class _Scores(eqx.Module):
     """The normal score of any rank at any redshift, for targets of the shape of `z0`."""
 
     z0: Array
-    log_n0: Array
     medians: Array
     widths: Array
     scores: Array
+    log_n0: Array
     last_redshift: float = eqx.field(static=True)
 
     def reader(self, z: Array) -> Callable[[Array], tuple[Array, Array]]:
@@ -78,21 +78,30 @@ class _Scores(eqx.Module):
 
 
 @compiled
-def _tabulate(model: PopulationModel, log_mstar0: Array, z0: Array) -> _Scores:
-    last = model.link.last_redshift
-    log_n0 = model.gsmf.log_n(log_mstar0, z0)
-    start, good = confine(z0[..., None], 0.0, last, 0.0)
-    root0 = jnp.sqrt(1 + start)
+def _row_redshifts(z0: Array, last: Array) -> Array:
+    """Shape (*z0.shape, _ROWS)."""
+    z0 = finite(z0)[0][..., None]
+    root0 = jnp.sqrt(1 + jnp.abs(z0))
     shares = np.concatenate([np.linspace(0, 1, count) ** 2 for count in (_LATER_ROWS, _EARLIER_ROWS)])
-    step = shares * (np.where(np.arange(_ROWS) < _LATER_ROWS, 1, math.sqrt(1 + last)) - root0)
-    ranks = model.ranks(log_n0[..., None], hold(start + step * (2 * root0 + step), 0.0, last), start)
+    step = shares * (jnp.where(np.arange(_ROWS) < _LATER_ROWS, 1, jnp.sqrt(1 + last)) - root0)
+    return hold(z0 + step * (2 * root0 + step), 0.0, last)
 
+
+def _tabulate(model: PopulationModel, log_n0: Array, z0: Array) -> _Scores:
+    last = model.link.last_redshift
+    ranks = model.ranks(log_n0[..., None], _row_redshifts(z0, last), z0[..., None])
+    return _Scores(*_score_rows(ranks, z0), log_n0, last)
+
+
+@compiled
+def _score_rows(ranks: RankDistribution, z0: Array) -> tuple[Array, Array, Array, Array]:
     middle, widths = ranks.offsets[..., MIDDLE], ranks.width
     deviations = (ranks.offsets - middle[..., None]) / jnp.where(ranks.has_spread, widths, 1)[..., None]
     deviations = jnp.where(ranks.has_spread[..., None], deviations, SCORES.nodes)
     scores = invert(stored(deviations)[..., None, :], SCORES, _DEVIATIONS.nodes)
-    tables = ranks.origin + middle, jnp.where(ranks.valid & good, widths, 1e15), scores
-    return _Scores(jnp.broadcast_to(start[..., 0], log_n0.shape), log_n0, *map(jnp.ravel, tables), last)
+    medians, widths = ranks.origin + middle, jnp.where(ranks.valid, widths, 1e15)
+    z0 = jnp.broadcast_to(confine_redshift(z0)[0], medians.shape[:-1])
+    return z0, medians.ravel(), widths.ravel(), scores.ravel()
 
 
 class _OwnScores(eqx.Module):
@@ -103,12 +112,6 @@ class _OwnScores(eqx.Module):
 
     def reader(self, z: Array) -> Callable[[Array], tuple[Array, Array]]:
         return lambda log_n: finite(self.ranks.score(log_n))
-
-
-@compiled
-def _each_own(model: PopulationModel, log_mstar0: Array, z: Array, z0: Array) -> _OwnScores:
-    log_n0 = model.gsmf.log_n(log_mstar0, z0)
-    return _OwnScores(log_n0, model.ranks(log_n0, z, z0))
 
 
 class Membership(eqx.Module):
@@ -204,13 +207,15 @@ class Target:
             shapes = ", ".join(str(column.shape) for column in columns)
             raise InputError(f"log_mstar, z, volume, log_mstar0 and z0 don't broadcast: {shapes}") from None
         targets, z = point_count(self.log_mstar0, self.z0), columns[1]
+        log_n0 = self.model.gsmf.log_n(self.log_mstar0, self.z0)
         if z.ndim and targets * _ROWS <= max(_ROWS, points):
-            table = self._table or _tabulate(self.model, self.log_mstar0, self.z0)
+            table = self._table or _tabulate(self.model, log_n0, self.z0)
             self._table = None if is_traced(table) else table
             scores: _Scores | _OwnScores = table
         else:
-            scores = _each_own(self.model, self.log_mstar0, z, self.z0)
-        padding = _UNPADDED if self.log_mstar0.ndim or self.z0.ndim else _PADDED
+            scores = _OwnScores(log_n0, self.model.ranks(log_n0, z, self.z0))
+        # Padding would part the galaxies from distributions that are theirs alone.
+        padding = _UNPADDED if log_n0.ndim else _PADDED
         return padding[function](*columns, self.model, scores)
 
     def weights(self, log_mstar: Numeric, z: Numeric, volume: Numeric) -> Array:

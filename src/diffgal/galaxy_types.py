@@ -12,7 +12,7 @@ from jax import Array
 from diffgal.errors import InputError
 from diffgal.links import HaloLink
 from diffgal.links.base import score_of
-from diffgal.links.distribution import in_batches
+from diffgal.links.distribution import RankDistribution, distributions
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import compiled
@@ -72,14 +72,14 @@ def type_tracks(
     if not isinstance(link, HaloLink | None):
         raise InputError("star-forming and quiescent tracks follow haloes; give a HaloLink as the link")
     gsmf, _, halos = track_ingredients(gsmf, link)
-    if quiescent_fraction is None:
-        if not (hasattr(gsmf, "quiescent") and hasattr(gsmf, "star_forming")):
-            raise InputError("this mass function has no quiescent part; give quiescent_fraction")
-        return _type_tracks(*map(as_float, (log_mstar0, z, z0)), None, gsmf, halos)
-    fraction = as_float(quiescent_fraction)
-    if not is_traced(fraction) and np.any((np.asarray(fraction) < 0) | (np.asarray(fraction) > 1)):
+    fraction = None if quiescent_fraction is None else as_float(quiescent_fraction)
+    if fraction is None and not (hasattr(gsmf, "quiescent") and hasattr(gsmf, "star_forming")):
+        raise InputError("this mass function has no quiescent part; give quiescent_fraction")
+    if fraction is not None and not is_traced(fraction) and np.any(np.abs(np.asarray(fraction) - 0.5) > 0.5):
         raise InputError(f"quiescent_fraction = {fraction} must be from 0 to 1")
-    return _type_tracks(*map(as_float, (log_mstar0, z, z0)), fraction, gsmf, halos)
+    halos_alone = eqx.tree_at(lambda link: link.sigma_shmr, halos, as_float(0.0))
+    ranks = distributions(halos_alone, gsmf.log_n(log_mstar0, z0), z, z0)
+    return _type_tracks(*map(as_float, (log_mstar0, z, z0)), fraction, ranks, gsmf, halos)
 
 
 def _quiescent_fraction(gsmf: MassFunction, log_mstar: Array, z: Array) -> tuple[Array, Array]:
@@ -91,7 +91,13 @@ def _quiescent_fraction(gsmf: MassFunction, log_mstar: Array, z: Array) -> tuple
 
 @compiled
 def _type_tracks(
-    log_mstar0: Array, z: Array, z0: Array, given: Array | None, gsmf: MassFunction, link: HaloLink
+    log_mstar0: Array,
+    z: Array,
+    z0: Array,
+    given: Array | None,
+    ranks: RankDistribution,
+    gsmf: MassFunction,
+    link: HaloLink,
 ) -> TypeTracks:
     fraction, outside = _quiescent_fraction(gsmf, log_mstar0, z0) if given is None else (given, False)
     shape = jnp.broadcast_shapes(log_mstar0.shape, z.shape, z0.shape, fraction.shape)
@@ -104,8 +110,7 @@ def _type_tracks(
     # Rank falls as mass rises, and the quiescent galaxies had the heaviest progenitors.
     types = [nan_unless(z >= z0, score_of(q)) for q in ((1 + fraction) / 2, fraction / 2)]
     scores = jnp.stack([jnp.broadcast_to(score, shape) for score in (0.0, 1.0, -1.0, *types)])
-    halos_alone = eqx.tree_at(lambda link: link.sigma_shmr, link, jnp.zeros(()))
-    masses = link.halos.log_mass(in_batches(halos_alone.distribution, log_n0, z, z0).rank(scores), z)
+    masses = link.halos.log_mass(ranks.rank(scores), z)
     log_mhalo = centre + (masses - masses[0])
     log_n = link.halos.log_n(log_mhalo, z)
     log_mstar = gsmf.log_mass(log_n, z)

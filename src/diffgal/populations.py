@@ -11,7 +11,7 @@ from jax import Array
 from diffgal.errors import InputError
 from diffgal.links import HaloLink, Link
 from diffgal.links.base import score_of
-from diffgal.links.distribution import RankDistribution, in_batches, probability_below
+from diffgal.links.distribution import RankDistribution, distributions, probability_below
 from diffgal.links.halo import checked_scatter
 from diffgal.links.shuffle import Shuffle, as_width, before_scatter, slopes_by_rank
 from diffgal.loading import load_gsmf
@@ -57,9 +57,9 @@ class PopulationModel(eqx.Module):
 
     def ranks(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
         """The distribution at z of those with rank `log_n0` at z0, both by this function's kind of mass."""
-        return in_batches(self.link.distribution if self.sigma_ran is None else self._measured, log_n0, z, z0)
+        return distributions(self.link if self.sigma_ran is None else self, log_n0, z, z0)
 
-    def _measured(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
+    def distribution(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
         """From measured to true rank at z0, along the link, and back to measured rank at z."""
         redshifts = confine_redshift(z0)[0], confine_redshift(z)[0]
         widths = []
@@ -172,16 +172,16 @@ def population(
             function of z. By default `RandomError()`.
     """
     model = PopulationModel.of(gsmf, link, sigma_ran)
-    z = as_float(z)
-    return Population(*_describe(model, as_float(log_mstar0), z, as_float(z0)), z, model.gsmf)
+    log_mstar0, z, z0 = map(as_float, (log_mstar0, z, z0))
+    ranks = model.ranks(model.gsmf.log_n(log_mstar0, z0), z, z0)
+    return Population(*_describe(model, ranks, log_mstar0, z, z0), z, model.gsmf)
 
 
 @compiled
 def _describe(
-    model: PopulationModel, log_mstar0: Array, z: Array, z0: Array
+    model: PopulationModel, ranks: RankDistribution, log_mstar0: Array, z: Array, z0: Array
 ) -> tuple[Array, Array, Array, Array, RankDistribution]:
-    log_n0 = model.gsmf.log_n(log_mstar0, z0)
-    ranks = model.ranks(log_n0, z, z0)
+    log_n0 = ranks.origin
     median = model.gsmf.log_mass(ranks.rank(jnp.zeros(())), z)
     valid = ~jnp.isnan(median)
     outside = valid & model.extrapolated(median, z, log_mstar0, log_n0, z0)

@@ -10,9 +10,9 @@ from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
 from diffgal.calibration import Calibration, beyond
-from diffgal.links.distribution import SCORES, RankDistribution, in_batches, probability_below
-from diffgal.numerics.arrays import Numeric, finite, nan_unless
-from diffgal.numerics.compilation import pointwise
+from diffgal.links.distribution import SCORES, RankDistribution, distributions, probability_below
+from diffgal.numerics.arrays import Numeric, as_float, finite, nan_unless
+from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.roots import solve_monotonic
 from diffgal.numerics.tables import MAX_REDSHIFT, confine_redshift
 
@@ -29,6 +29,7 @@ def confine_link_arguments(log_n0: Array, z: Array, z0: Array) -> tuple[Array, A
     return log_n0, z, z0, good_rank & good_z & good_z0
 
 
+@compiled
 def score_of(q: Array) -> Array:
     """The normal score of a cumulative probability; NaN unless 0 < q < 1."""
     inside = (q > 0) & (q < 1)
@@ -59,14 +60,12 @@ class Link(eqx.Module):
         """Whether galaxies of one rank come to differ."""
         return type(self).cdf is not Link.cdf or type(self).width is not Link.width
 
-    @pointwise
     def width(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """Half of the range that holds the central 68% of their ranks, dex."""
         if type(self).cdf is Link.cdf:
             return nan_unless(~jnp.isnan(self.median(log_n0, z, z0)), jnp.zeros(()))
-        ends = jnp.array([-1.0, 1.0]).reshape(2, *[1] * max(log_n0.ndim, z.ndim, z0.ndim))
-        low, high = in_batches(self.distribution, log_n0, z, z0).rank(ends)
-        return (high - low) / 2
+        found = distributions(self, log_n0, z, z0)
+        return (found.rank(as_float(1.0)) - found.rank(as_float(-1.0))) / 2
 
     @pointwise
     def cdf(self, log_n: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
@@ -79,10 +78,9 @@ class Link(eqx.Module):
         )
         return nan_unless(known & ~jnp.isnan(log_n), probability_below(score))
 
-    @pointwise
     def quantile(self, q: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """The rank at which `cdf` is q, for 0 < q < 1."""
-        return in_batches(self.distribution, log_n0, z, z0).rank(score_of(q))
+        return distributions(self, log_n0, z, z0).rank(score_of(as_float(q)))
 
     @pointwise
     def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:

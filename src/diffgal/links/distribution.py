@@ -13,9 +13,9 @@ from jax import Array
 from jax.scipy.special import ndtr
 
 from diffgal.links.curves import hold, invert, read
-from diffgal.numerics.arrays import finite, nan_unless, stored
+from diffgal.numerics.arrays import Numeric, as_float, finite, is_traced, nan_unless, stored
+from diffgal.numerics.compilation import compiled
 from diffgal.numerics.interpolation import Lattice
-from diffgal.numerics.tables import point_count
 
 # The quantile at score s has the cumulative probability Φ(s).
 SCORES = Lattice(-6.0, 6.0, 33)
@@ -25,7 +25,8 @@ MIDDLE = SCORES.count // 2
 NARROWEST = 1e-6
 
 _ANCHORS = Lattice(-4.5, 4.5, 7)
-_BATCH = 256
+_BATCH = 32
+_TRACED_AT_ONCE = 2048
 
 
 class RankDistribution(eqx.Module):
@@ -59,6 +60,7 @@ class RankDistribution(eqx.Module):
         """False where every galaxy has the same rank."""
         return self.width > 3 * NARROWEST
 
+    @compiled
     def rank(self, score: Array) -> Array:
         """The quantile at a normal score."""
         score, known = finite(score)
@@ -72,6 +74,7 @@ class RankDistribution(eqx.Module):
         step = jnp.where(reached, jnp.inf, -jnp.inf)
         return nan_unless(known & self.valid, jnp.where(self.has_spread, score, step))
 
+    @compiled
     def cdf(self, log_n: Array) -> Array:
         """The probability of a rank of at most `log_n`."""
         return probability_below(self.score(log_n))
@@ -114,26 +117,30 @@ def probability_below(score: Array) -> Array:
     return nan_unless(known, ndtr(score))
 
 
-def in_batches(function: Callable[..., Any], *arrays: Array) -> Any:
-    """An elementwise function that needs much memory for each element, a few hundred elements at a time.
+@compiled
+def _distribution(source: Any, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
+    return source.distribution(log_n0, z, z0)
 
-    It may add trailing axes. Scalars stay scalars, so that what depends only on them is computed once.
+
+def distributions(source: Any, log_n0: Numeric, z: Numeric, z0: Numeric) -> RankDistribution:
+    """`source.distribution` for arguments of any size, in bounded memory.
+
+    Its program is slow to compile, so outside `jit` every shape is served by one, a batch at a time.
     """
-    count = point_count(*arrays)
-    if count <= 8 * _BATCH:
-        return function(*arrays)
-    shape = jnp.broadcast_shapes(*(array.shape for array in arrays))
+    arrays = [as_float(array) for array in (log_n0, z, z0)]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    count, traced = math.prod(shape), is_traced(source, arrays, jnp.zeros(()))
+    if traced and 0 < count <= _TRACED_AT_ONCE:
+        return _distribution(source, *arrays)
+    xp: Any = jnp if traced else np
+    padding = (0, -count % _BATCH if count else _BATCH)
     batches = [
-        jnp.pad(jnp.broadcast_to(array, shape).ravel(), (0, -count % _BATCH), mode="edge").reshape(-1, _BATCH)
-        if array.ndim
-        else None
-        for array in arrays
+        xp.pad(xp.broadcast_to(xp.asarray(a), shape).ravel(), padding).reshape(-1, _BATCH) for a in arrays
     ]
-
-    def one(batch: list[Array | None]) -> Any:
-        return function(*(whole if part is None else part for whole, part in zip(arrays, batch, strict=True)))
-
-    return jax.tree.map(
-        lambda result: result.reshape(-1, *result.shape[2:])[:count].reshape(shape + result.shape[2:]),
-        jax.lax.map(jax.checkpoint(one), batches),
-    )
+    if traced:
+        found = jax.lax.map(jax.checkpoint(lambda batch: _distribution(source, *batch)), batches)
+    else:
+        each = [_distribution(source, *batch) for batch in zip(*batches, strict=True)]
+        found = jax.tree.map(lambda *parts: np.stack(parts), *each)
+    found = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count].reshape(shape + a.shape[2:]), found)
+    return found if traced else jax.device_put(found)

@@ -15,7 +15,7 @@ from diffgal.halos.concentration import ConcentrationSpread
 from diffgal.halos.spread import PIVOT_RANK, HistorySpread
 from diffgal.links.base import Link, confine_link_arguments
 from diffgal.links.curves import hold
-from diffgal.links.distribution import SCORES, RankDistribution, in_batches
+from diffgal.links.distribution import SCORES, RankDistribution, distributions
 from diffgal.links.shuffle import (
     RANKS,
     Shuffle,
@@ -27,7 +27,7 @@ from diffgal.links.shuffle import (
 )
 from diffgal.mass_functions import MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter, as_parameter, value_at
-from diffgal.numerics.arrays import Numeric, confine, finite, is_traced, nan_unless, stored
+from diffgal.numerics.arrays import Numeric, as_float, confine, finite, is_traced, nan_unless, stored
 from diffgal.numerics.compilation import pointwise
 
 SPREADS = {"trees": HistorySpread(), "concentration": ConcentrationSpread()}
@@ -123,9 +123,8 @@ class HaloLink(Link):
         progenitor = self.halos.log_n(self.halo_mass(log_mhalo0, z, z0), z)
         return jnp.where(z >= z0, progenitor, self.descendant_rank(log_mhalo0, z, z0))
 
-    @pointwise
     def cdf(self, log_n: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
-        return in_batches(self.distribution, log_n0, z, z0).cdf(log_n)
+        return distributions(self, log_n0, z, z0).cdf(as_float(log_n))
 
     @pointwise
     def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
