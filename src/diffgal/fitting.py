@@ -90,7 +90,7 @@ def fit(
     if not result.converged:
         raise FitError(result)
     for warning in result.verdict.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(f"diffgal fit: {warning}", stacklevel=2)
     return result
 
 

@@ -1,6 +1,6 @@
 """The coordinates in which chains move.
 
-Mass functions fix the cut-off as it is observed, so β, the characteristic masses and the widths of the scatter
+Mass functions fix the cut-off as it is observed, so β, the characteristic masses and the scatter's widths
 trade against each other along curved ridges, which no dense metric can straighten. Two shears do. A shear
 keeps volume, so the posterior stays as it is, however well or badly they are fitted.
 """

@@ -88,9 +88,11 @@ class Lattice(eqx.Module):
         # Past the lattice's margin the last piece's end value holds, and the offset's prior pulls back.
         t = jnp.clip(where - cell, 0.0, 1.0)
         start = self.point_shell * coefficients.shape[1] + cell.astype(int)
-        neighbours = coefficients.ravel().at[start + np.arange(4)[:, None]].get(mode="promise_in_bounds")
-        c0, c1, c2, c3 = _B_SPLINE[:, :, None]
-        ln_phi = jnp.sum(neighbours * (c0 + t * (c1 + t * (c2 + t * c3))), axis=0)
+        # Sums over a short axis are written out, which XLA's processor code runs several times faster.
+        flat = coefficients.ravel()
+        neighbours = [flat.at[start + k].get(mode="promise_in_bounds") for k in range(4)]
+        c0, c1, c2, c3 = (sum(w * n for w, n in zip(row, neighbours, strict=True) if w) for row in _B_SPLINE)
+        ln_phi = c0 + t * (c1 + t * (c2 + t * c3))
         means = jax.ops.segment_sum(self.point_weight * jnp.exp(ln_phi), self.point_row, self.rows)
         return jnp.log10(means)
 
@@ -115,10 +117,12 @@ class Lattice(eqx.Module):
         ):
             both = smeared[corrected]
             sheet = (
-                both[:, int(population == "quiescent")] if split and population != "all" else both.sum(axis=1)
+                both[:, int(population == "quiescent")]
+                if split and population != "all"
+                else sum(jnp.unstack(both, axis=1))
             )
             at_nodes = (operator @ jnp.log(sheet + _SMALLEST_PHI)).reshape(*weights.shape[:2], -1)
-            means.append(jnp.log(jnp.sum(weights * jnp.exp(at_nodes), axis=0)))
+            means.append(jnp.log(sum(jnp.unstack(weights * jnp.exp(at_nodes)))))
         return jnp.concatenate(means)
 
 

@@ -163,11 +163,7 @@ def build_model(
     parametrisation = Parametrisation(space, shape, scatter_form)
     with jax.enable_x64():
         central = parametrisation.at({name: prior.quantile(0.5) for name, prior in space.priors.items()})  # type: ignore[misc]
-        rows = (
-            independent_rows(data)
-            if hasattr(_unblurred(central.gsmf), "quiescent")
-            else _one_population(data)
-        )
+        rows = independent_rows(data) if hasattr(central.gsmf, "quiescent") else _one_population(data)
         if not space.has_role("cosmology").any():
             terms = [term.for_cosmology(central.cosmo) for term in terms]
         lattice = Lattice(rows, central.scatter, cosmo)
@@ -177,10 +173,6 @@ def build_model(
         growth_prior and isinstance(shape, FiveComponents),
     )
     return Model(lattice, noise, survey, tuple(terms), labels, parametrisation, growing), rows
-
-
-def _unblurred(gsmf: MassFunction) -> MassFunction:
-    return getattr(gsmf, "source", gsmf)
 
 
 def _one_population(data: Measurements) -> Measurements:

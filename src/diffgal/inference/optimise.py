@@ -4,11 +4,13 @@ One compiled value-and-gradient serves the whole search, so that there is little
 those of `ParameterSpace`, in which the prior alone has unit curvature.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize
+from threadpoolctl import ThreadpoolController
 
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """Minus the log posterior at a position, and its gradient."""
@@ -16,6 +18,7 @@ Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
 # An optimum is reached when a Newton step would gain less log probability than this.
 _GAIN_TOLERANCE = 1e-3
 _SAME_OPTIMUM = 0.05
+_THREAD_POOLS = ThreadpoolController()
 STRAINED = 3.5
 """How many standard deviations out in its prior a parameter is suspect."""
 
@@ -70,7 +73,7 @@ def whitening(hessian: np.ndarray) -> np.ndarray:
     return directions / np.sqrt(np.maximum(np.abs(curvatures), 1.0))
 
 
-def _descend(objective: Objective, start: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+def _descend(objective: Objective, start: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, float]:
     steps = whitening(hessian)
 
     def whitened(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -78,18 +81,29 @@ def _descend(objective: Objective, start: np.ndarray, hessian: np.ndarray) -> np
         # The line search backs away from a large number, but stops at an infinite one.
         return (cost, gradient @ steps) if np.isfinite(cost) else (1e12, np.zeros_like(point))
 
-    options = {"maxcor": 30, "maxiter": 300, "gtol": 1e-3, "ftol": 0.0}
+    options = {"maxcor": 30, "maxiter": 300, "gtol": 5e-3, "ftol": 0.0}
     found = optimize.minimize(whitened, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
-    return start + steps @ found.x
+    return start + steps @ found.x, found.fun
 
 
-def minimise(objective: Objective, start: np.ndarray, hessian: np.ndarray | None = None) -> Optimum:
-    """L-BFGS, preconditioned by the Hessian, which is renewed until the optimum is reached."""
+def minimise(objective: Objective, start: np.ndarray, known: Sequence[Optimum] = ()) -> Optimum:
+    """L-BFGS, preconditioned by the Hessian, which is renewed until an optimum is reached.
+
+    Args:
+        known: Optima found before. The best lends its Hessian, and a descent that ends in one returns it.
+    """
+    known = sorted((optimum for optimum in known if optimum.converged), key=lambda optimum: optimum.cost)
     position = start
-    if hessian is None:
-        hessian = curvature(objective, position, objective(position)[1])
+    hessian = known[0].hessian if known else curvature(objective, position, objective(position)[1])
     for _ in range(6):
-        position = _descend(objective, position, hessian)
+        position, cost = _descend(objective, position, hessian)
+        for optimum in known:
+            offset = position - optimum.position
+            if (
+                offset @ optimum.hessian @ offset / 2 < _SAME_OPTIMUM
+                and cost > optimum.cost - _GAIN_TOLERANCE
+            ):
+                return optimum
         cost, gradient = objective(position)
         hessian = curvature(objective, position, gradient)
         convex = np.isfinite(cost) and np.linalg.eigvalsh(hessian)[0] > 0
@@ -99,24 +113,37 @@ def minimise(objective: Objective, start: np.ndarray, hessian: np.ndarray | None
     return Optimum(position, cost, hessian, gain)
 
 
+def starting_points(size: int, starts: int, seed: int) -> np.ndarray:
+    """The centre of the prior, and then random draws of it; shape (starts, size)."""
+    return np.vstack([np.zeros(size), np.random.default_rng(seed).standard_normal((starts - 1, size))])
+
+
+def _settle(objective: Objective, start: np.ndarray, ends: list[Optimum]) -> Optimum:
+    for _ in range(5 * bool(ends)):  # Back out of a corner of the prior where the model is undefined.
+        if np.isfinite(objective(start)[0]):
+            break
+        start = (start + ends[0].position) / 2
+    end = minimise(objective, start, ends)
+    # A parameter far out in its prior often marks a trap, such as one survey shifted onto its outliers.
+    if (strained := np.abs(end.position) > STRAINED).any():
+        released = minimise(objective, np.where(strained, 0.0, end.position), [*ends, end])
+        return min(end, released, key=lambda optimum: optimum.cost)
+    return end
+
+
+def one_blas_thread() -> Any:
+    """A context for small matrices, on which BLAS's idle threads would take the cores that JAX needs."""
+    return _THREAD_POOLS.limit(limits=1, user_api="blas")
+
+
 def search(
     objective: Objective, size: int, starts: int, seed: int, on_start: Callable[[], None] = lambda: None
 ) -> Search:
-    """Descend from the centre of the prior, and then from random draws of it."""
-    random = np.random.default_rng(seed)
+    """Descend from each of the `starting_points`."""
     ends: list[Optimum] = []
-    for index in range(starts):
-        start = random.standard_normal(size) if index else np.zeros(size)
-        for _ in range(5 * bool(index)):  # Back out of a corner of the prior where the model is undefined.
-            if np.isfinite(objective(start)[0]):
-                break
-            start = (start + ends[0].position) / 2
-        end = minimise(objective, start, ends[0].hessian if ends and ends[0].converged else None)
-        # A parameter far out in its prior often marks a trap, such as one survey shifted onto its outliers.
-        if (strained := np.abs(end.position) > STRAINED).any():
-            released = minimise(objective, np.where(strained, 0.0, end.position), end.hessian)
-            end = min(end, released, key=lambda optimum: optimum.cost)
-        ends.append(end)
+    for start in starting_points(size, starts, seed):
+        with one_blas_thread():
+            ends.append(_settle(objective, start, ends))
         on_start()
     optima: list[Optimum] = []
     for end in sorted(ends, key=lambda end: end.cost):

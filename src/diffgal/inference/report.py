@@ -34,7 +34,7 @@ class Identification(NamedTuple):
     Attributes:
         quantiles, prior_quantiles, wide_quantiles: `QUANTILES`, in dex, of the posterior, of the prior, and
             of the posterior under the wider prior on the shape (empty if that was not run).
-        narrowing: The 68% range over the prior's, both in the prior's normal deviates; 1 if nothing was learnt.
+        narrowing: The 68% range over the prior's, in the prior's normal deviates; 1 if nothing was learnt.
         direct: Whether any measurement other than the mass functions depends on it.
     """
 
@@ -156,8 +156,9 @@ class Report:
 
     def _verdict_lines(self) -> list[str]:
         lines = [
-            f"{self.chains} chains of {self.draws} draws. Over all {len(self.estimates)} parameters: R-hat at most "
-            f"{self.max_r_hat:.4f}, bulk ESS at least {self.min_bulk_ess:.0f}; {self.divergences} divergences.",
+            f"{self.chains} chains of {self.draws} draws, with {self.divergences} divergences.",
+            f"Over all {len(self.estimates)} parameters, R-hat is at most {self.max_r_hat:.4f} "
+            f"and bulk ESS at least {self.min_bulk_ess:.0f}.",
             f"Chi-square is {self.chi_square:.0f} for {self.bins} bins.",
         ]
         if is_poor_fit(self.chi_square - len(self.estimates), self.bins):

@@ -24,7 +24,7 @@ from diffgal.inference import geometry as coordinates
 from diffgal.inference.diagnostics import bulk_ess, r_hat
 from diffgal.inference.model import Model
 from diffgal.inference.nuts import BLOCK, stepper
-from diffgal.inference.optimise import Objective, Optimum, search, whitening
+from diffgal.inference.optimise import Objective, Optimum, one_blas_thread, search, whitening
 from diffgal.inference.report import MAX_R_HAT, MIN_ESS, WIDENING
 
 MAX_TOTAL_DRAWS = 200_000
@@ -98,7 +98,10 @@ def sample(model: Model, settings: Settings, state: State | None = None) -> Iter
     """Search for the optimum, tune, draw, and draw again under a wider prior; yield after every block."""
     run = _Run(model, settings, dict(state) if state is not None else _start(model, settings))
     yield run.block()
-    while run.advance():
+    while True:
+        with one_blas_thread():
+            if not run.advance():
+                return
         yield run.block()
 
 

@@ -1,0 +1,96 @@
+"""The fit against SciPy on NumPy, the cost of a gradient, and how both grow with the number of bins."""
+
+import tracemalloc
+from functools import partial
+
+import jax
+import numpy as np
+from fit_data import uniform_tables
+from fit_numpy import Baseline
+from harness import finish, report, side_by_side
+from scipy import optimize
+
+import diffgal as dg
+from diffgal.inference.lattice import Lattice
+from diffgal.inference.model import build_model
+from diffgal.inference.noise import ErrorModel
+from diffgal.inference.optimise import one_blas_thread, search, starting_points
+from diffgal.inference.simulation import join, observe, survey_layout
+
+
+def mock(bins):
+    """Ten surveys of both populations, with 20 bins a shell and no shell like another."""
+    random = np.random.default_rng(0)
+    starts = random.uniform(0, 4, (10, bins // 400))
+    layout = join(
+        *(
+            survey_layout(
+                [(z, z + 0.2 * (1 + z)) for z in lows],
+                np.linspace(8.6, 11.4, 20) + random.uniform(0, 0.1),
+                bin_width=0.15,
+                survey=f"mock{index}",
+                population=population,
+            )
+            for index, lows in enumerate(starts)
+            for population in ("star_forming", "quiescent")
+        )
+    )
+    expected = jax.jit(Lattice.log_phi)(
+        Lattice(layout, dg.Scatter(), dg.Cosmology()), dg.load_gsmf(), dg.Scatter()
+    )
+    return observe(layout, np.asarray(expected), ErrorModel(), random)
+
+
+def whole_fit(name, data):
+    """Both descend from the fit's eight starts. SciPy has its best solver here, Levenberg-Marquardt."""
+    model = build_model(data, free_scatter=False)[0]
+    objective, baseline, size = model.objective(), Baseline(model), len(model.space.names)
+    costs = {}
+
+    def ours(starts):
+        costs["ours"] = search(objective, size, starts, seed=0).best.cost
+
+    def theirs(starts):
+        with one_blas_thread():
+            costs["theirs"] = min(
+                optimize.least_squares(baseline.residuals, start, method="lm", ftol=1e-6).cost
+                for start in starting_points(size, starts, seed=0)
+            )
+
+    for starts, label, target in (
+        (8, f"fit of {name}, times SciPy", 10),
+        (1, "  from one start alone", None),
+    ):
+        fast, slow = side_by_side(partial(ours, starts), partial(theirs, starts), repeats=2)
+        report(label, slow / fast, at_least=target, detail=f"{fast:.3f} s against {slow:.2f} s")
+        report("  difference of the optima's costs", abs(costs["ours"] - costs["theirs"]), at_most=0.01)
+
+
+def gradient_seconds(bins):
+    data = mock(bins)
+    tracemalloc.start()
+    model = build_model(data, free_scatter=False)[0]
+    host = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    objective, baseline, position = model.objective(), Baseline(model), np.full(len(model.space.names), 0.1)
+    assert np.isclose(objective(position)[0], baseline.cost(position), rtol=1e-6)
+    gradient, value = side_by_side(lambda: objective(position), lambda: baseline.cost(position), repeats=200)
+    program = (
+        jax.jit(jax.grad(type(model).cost, argnums=1)).lower(model, position).compile().memory_analysis()
+    )
+    return gradient, value, max(host, program.temp_size_in_bytes + program.argument_size_in_bytes)
+
+
+whole_fit("the bundled data", dg.read_gsmf())
+if tables := uniform_tables():
+    whole_fit("15 surveys", tables)
+
+gradient, value, memory = gradient_seconds(2000)
+detail = f"{1e6 * gradient:.0f} µs against {1e6 * value:.0f} µs"
+report("value and gradient of 2,000 bins, in NumPy values", gradient / value, at_most=2, detail=detail)
+large, _, large_memory = gradient_seconds(20_000)
+report(
+    "time for 20,000 bins over that for 2,000", large / gradient, at_most=10, detail=f"{1e3 * large:.1f} ms"
+)
+report("memory, likewise", large_memory / memory, at_most=10, detail=f"{large_memory / 1e6:.1f} MB")
+finish()

@@ -1,0 +1,141 @@
+"""`diffgal fit`: one intrinsic stellar mass function from measured ones."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from diffgal.cli import table_options as reading
+from diffgal.errors import InputError
+from diffgal.io.atomic import check_output
+
+if TYPE_CHECKING:
+    from diffgal.inference.priors import Prior
+
+FormOption = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", help="rp25, schechter, modified-schechter, double-schechter or double-power-law."
+    ),
+]
+KernelOption = Annotated[
+    str, typer.Option(metavar="NAME", help="Of the random error: gaussian, student-t or gaussian-lorentzian.")
+]
+PriorsOption = Annotated[
+    Path | None, typer.Option("--priors", metavar="FILE", help="A TOML file of priors by parameter name.")
+]
+PriorOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--prior",
+        metavar="NAME=PRIOR",
+        help="A number fixes a parameter, and 'normal(1, 0.2)' or the like frees it. May be repeated.",
+    ),
+]
+
+
+def gather_priors(path: Path | None, assignments: list[str] | None) -> dict[str, "Prior | float"]:
+    """The priors of `--priors`, and over them those of `--prior`."""
+    from diffgal.inference.priors import read_priors
+
+    given = {}
+    for assignment in assignments or ():
+        name, equals, prior = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--prior {assignment!r} has no '='; write it like sigma_shmr=0.2")
+        given[name.strip()] = prior
+    return read_priors(path) | read_priors(given)
+
+
+def command(
+    sources: reading.Sources = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the fit to .json.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw to .png, .pdf or .svg.")] = None,
+    form: FormOption = "rp25",
+    kernel: KernelOption = "gaussian",
+    priors: PriorsOption = None,
+    prior: PriorOption = None,
+    floor: Annotated[float, typer.Option(metavar="DEX", help="The error added to every bin.")] = 0.05,
+    growth_prior: Annotated[bool, typer.Option(help="Keep the form rp25 from shrinking galaxies.")] = True,
+    starts: Annotated[int, typer.Option(help="How many starting points to descend from.")] = 8,
+    seed: Annotated[int, typer.Option(help="Of the starting points.")] = 0,
+    imf: reading.ImfOption = None,
+    h: reading.HubbleOption = None,
+    omega_m: reading.OmegaMOption = None,
+    layout: reading.LayoutOption = None,
+    columns: reading.ColumnsOption = None,
+    redshift: reading.RedshiftOption = None,
+    population: reading.PopulationOption = None,
+    survey: reading.SurveyOption = None,
+    bin_width: reading.BinWidthOption = None,
+    phi_scale: reading.PhiScaleOption = None,
+    zero_errors: reading.ZeroErrorsOption = None,
+    part: reading.PartOption = None,
+) -> None:
+    """Fit one intrinsic stellar mass function, free of Eddington bias, to measured ones."""
+    from diffgal.fitting import fit
+    from diffgal.inference.fit_result import FitError
+    from diffgal.inference.noise import ErrorModel
+    from diffgal.io.fit_file import FIT_SUFFIXES
+
+    if output:
+        check_output(output, FIT_SUFFIXES)
+    if plot:
+        from diffgal.plots.style import FIGURE_SUFFIXES, save_figure
+
+        check_output(plot, FIGURE_SUFFIXES)
+    given, errors = gather_priors(priors, prior), ErrorModel(floor=floor)
+    data = reading.read_sources(
+        sources,
+        imf=imf,
+        h=h,
+        omega_m=omega_m,
+        layout=layout,
+        columns=columns,
+        redshift=redshift,
+        population=population,
+        survey=survey,
+        bin_width=bin_width,
+        phi_scale=phi_scale,
+        zero_errors=zero_errors,
+        extension=part,
+    )
+    print(f"fitting {len(data)} bins of {len(set(data.survey))} survey(s)", file=sys.stderr)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message="diffgal fit: ")  # They are printed below, as notes.
+            result = fit(
+                data,
+                form=form,
+                scatter=kernel,
+                priors=given,
+                errors=errors,
+                growth_prior=growth_prior,
+                starts=starts,
+                seed=seed,
+            )
+    except FitError as error:
+        result = error.fit
+    if output and result.converged:
+        result.save(output)
+        print(f"wrote {output}", file=sys.stderr)
+    if unused := len(data) - len(result.data):
+        reason = (
+            "so as to count no galaxy twice"
+            if hasattr(result.gsmf, "quiescent")
+            else "as this form fits totals"
+        )
+        print(f"note: {unused} bins were left out, {reason}", file=sys.stderr)
+    for warning in result.verdict.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(result.summary(), file=sys.stdout if result.converged else sys.stderr)
+    if plot:
+        save_figure(result.plot(), plot)
+        print(f"drew {plot}", file=sys.stderr)
+    if not result.converged:
+        print(f"error: {FitError(result)}", file=sys.stderr)
+        raise typer.Exit(1)

@@ -1,0 +1,94 @@
+"""A fit against its data, a panel for each range of redshift, with residuals."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from diffgal.inference.fit_result import Fit
+from diffgal.measurements import POPULATIONS, Measurements
+from diffgal.plots.measurements import _EDGES, _draw, _style
+from diffgal.plots.style import LOG_MSTAR, LOG_PHI, paper_style, plain_text
+
+_CURVES = {
+    "all": {"color": "black", "linewidth": 1.1},
+    "star_forming": {"color": "#0072B2", "linewidth": 0.9, "linestyle": "-."},
+    "quiescent": {"color": "#D55E00", "linewidth": 0.9, "linestyle": "-."},
+    "intrinsic": {"color": "0.45", "linewidth": 0.9, "linestyle": "--"},
+}
+_LABELS = {
+    "all": "model, observed",
+    "star_forming": "model, star-forming",
+    "quiescent": "model, quiescent",
+    "intrinsic": "model, intrinsic",
+}
+_RESIDUAL_RANGE = 0.8  # dex
+
+
+def _curves(fit: Fit, log_m: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
+    """log φ of shape (z, masses), by key of `_CURVES`."""
+    observed = fit.scatter.apply(fit.gsmf)
+    functions = {"intrinsic": fit.gsmf, "all": observed}
+    if hasattr(fit.gsmf, "quiescent"):
+        functions |= {
+            name: getattr(observed, name) for name in POPULATIONS[1:] if name in fit.data.population
+        }
+    with jax.enable_x64():
+        return {name: np.asarray(gsmf.log_phi(log_m, z[:, None])) for name, gsmf in functions.items()}
+
+
+def _series(panel: Measurements) -> list[tuple[str, str, Measurements]]:
+    pairs = sorted(set(zip(panel.survey, panel.population, strict=True)))
+    return [(name, part, panel[(panel.survey == name) & (panel.population == part)]) for name, part in pairs]
+
+
+def plot_fit(fit: Fit) -> Figure:
+    """Curves are at the stated redshift. Each residual is from its own bin's and survey's prediction."""
+    data = fit.data
+    # A miss past the strip is drawn at its edge.
+    misses = replace(data, log_phi=np.clip(data.log_phi - fit.predicted, -_RESIDUAL_RANGE, _RESIDUAL_RANGE))
+    middle = (data.z_min + data.z_max) / 2
+    panels = [rows for low, high in pairwise(_EDGES) if (rows := (middle >= low) & (middle < high)).any()]
+    z = np.array([np.median(middle[rows]) for rows in panels])
+    log_m = np.linspace(data.log_mstar.min() - 0.3, data.log_mstar.max() + 0.3, 80)
+    curves, surveys = _curves(fit, log_m, z), np.unique(data.survey).tolist()
+    columns = min(len(panels), 3 if len(panels) in (5, 6, 9) else 4)
+    lines, floor = -(-len(panels) // columns), data.log_phi.min() - 0.5
+
+    with paper_style():
+        figure = Figure(figsize=(max(2.7 * columns, 4.5) + 2.2, max(3.0 * lines, 4) + 0.4))
+        grid = figure.subplots(
+            2 * lines, columns, sharex=True, sharey="row", squeeze=False, height_ratios=[3, 1] * lines
+        )
+        tops, strips = grid[::2].ravel(), grid[1::2].ravel()
+        for index, rows in enumerate(panels):
+            top, strip = tops[index], strips[index]
+            for axes, shown, bottom in ((top, data, floor), (strip, misses, -_RESIDUAL_RANGE)):
+                for survey, population, members in _series(shown[rows]):
+                    style = _style(surveys.index(survey), population) | {"markersize": 2.8, "alpha": 0.8}
+                    _draw(axes, members, style, bottom)
+            for name, log_phi in curves.items():
+                if name in ("all", "intrinsic") or name in data.population[rows]:
+                    top.plot(log_m, log_phi[index], zorder=5, **_CURVES[name])
+            top.text(0.95, 0.94, f"$z = {z[index]:.2f}$", transform=top.transAxes, ha="right", va="top")
+            top.set(xlim=log_m[[0, -1]], ylim=(floor, data.log_phi.max() + 0.9))
+            strip.axhline(0, color="black", linewidth=0.6)
+            strip.set_ylim(-1.08 * _RESIDUAL_RANGE, 1.08 * _RESIDUAL_RANGE)
+        for index in range(len(panels), len(tops)):
+            tops[index].set_visible(False)
+            strips[index].set_visible(False)
+            strips[index - columns].tick_params(labelbottom=True)
+        for top, strip in zip(grid[::2, 0], grid[1::2, 0], strict=True):
+            top.set_ylabel(LOG_PHI)
+            strip.set_ylabel("data − model")
+        figure.supxlabel(LOG_MSTAR)
+        entries = [(plain_text(name), _style(index, "all")) for index, name in enumerate(surveys)]
+        if parts := [name for name in POPULATIONS[1:] if name in data.population]:
+            entries += [(name.replace("_", "-"), _style(0, name) | {"color": "0.4"}) for name in parts]
+        entries += [(_LABELS[name], _CURVES[name]) for name in curves]
+        handles = [Line2D([], [], **style) for _, style in entries]
+        figure.legend(handles, [name for name, _ in entries], loc="outside right upper", markerscale=1.7)
+    return figure
