@@ -3,7 +3,6 @@
 python benchmarks/merger_trees.py [FOLDER OF TREES]
 """
 
-import dataclasses
 import itertools
 import sys
 from pathlib import Path
@@ -43,7 +42,11 @@ def score_masses(illustris, halo):
         samples = illustris.samples(pairs)
         report("constant", trees.distances_of_median(dg.ConstantLink(), samples).mean())
         if samples[0].z < samples[0].z0:
-            report("Torrey's probabilistic", trees.distances(torrey, samples).mean())
+            # The rarest galaxies are beyond Torrey's fit.
+            found = trees.distances(torrey, samples)
+            fitted = ~np.isnan(found)
+            same = f"in {fitted.sum()} of {len(found)} samples; halo {trees.distances(halo, samples)[fitted].mean():.3f}"
+            report("Torrey's probabilistic", found[fitted].mean(), detail=same)
         report("halo", trees.distances(halo, samples).mean())
 
 
@@ -87,7 +90,7 @@ def score_other_simulations(halo, folder):
         report(name, float(np.abs(link.cdf(log_n, log_n0, z) - millennium).max(axis=1).mean()))
 
     print("\nHaloes: the link's scatter of log M over the simulation's (mean, and range)")
-    of_halos = {"sigma_shmr": 0.0, "spread": dataclasses.replace(HistorySpread(), merger_boost=1.0)}
+    of_halos = {"sigma_shmr": 0.0, "spread": HistorySpread(merger_boost=1.0, merger_delay=1.0)}
     for title, late in (("z0 = 0, 1 and 2 (fitted)", (0, 1, 2)), ("z0 = 3 and 4 (not fitted)", (3, 4))):
         bins = trees.HaloBins(late, folder)
         growth = trees.halo_growth(dg.HaloLink(bins.cosmo, **of_halos), bins.log_mhalo0, bins.z, bins.z0)

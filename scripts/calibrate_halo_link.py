@@ -5,7 +5,7 @@
 Ten numbers come from haloes: the width and skewness from TNG100's histories back from z0 = 0, 1 and 2, the
 width's trend with mass from Bolshoi-Planck and MDPL2, and the merger rate from the median histories of all
 three. Three more are set on the progenitors of Illustris's galaxies of today. None of those three varies with
-mass: Illustris's mass aperture does, and a number that follows it scores worse on every other test.
+mass: Illustris's mass aperture does, and a number that follows it predicts other redshifts worse.
 """
 
 import dataclasses
@@ -34,7 +34,9 @@ QUANTILE_ERRORS = np.array([2.8, 1.5, 1.25, 1.5, 2.8])
 
 
 def spread_of(numbers):
-    return HistorySpread(numbers[0], numbers[1:4], numbers[4], numbers[5:7], numbers[7:], merger_boost=1.0)
+    return HistorySpread(
+        numbers[0], numbers[1:4], numbers[4], numbers[5:7], numbers[7:], merger_boost=1.0, merger_delay=1.0
+    )
 
 
 def fit_halos(folder):
@@ -69,15 +71,21 @@ def fit_galaxies(spread, folder):
     samples = illustris.samples(trees.FROM_TODAY)
 
     def with_stars(numbers):
-        return dataclasses.replace(spread, merger_boost=numbers[0], memory=numbers[1], smoothing=numbers[2])
+        return dataclasses.replace(
+            spread, merger_boost=numbers[0], merger_delay=numbers[1], smoothing=numbers[2]
+        )
 
     def distance(numbers):
         return trees.distances(dg.HaloLink(illustris.cosmo, spread=with_stars(numbers)), samples).mean()
 
-    start = np.array([1.0, 1.0, 3.0])
-    options = {"xatol": 0.01, "fatol": 1e-5, "initial_simplex": [start, *(start + np.diag([0.3, 0.3, 4.0]))]}
+    start = np.array([1.1, 1.3, 0.15])
+    options = {
+        "xatol": 0.003,
+        "fatol": 1e-5,
+        "initial_simplex": [start, *(start + np.diag([0.2, 0.2, -0.05]))],
+    }
     fit = minimize(
-        distance, start, method="Nelder-Mead", bounds=[(0.5, 2), (0.1, 10), (0, 20)], options=options
+        distance, start, method="Nelder-Mead", bounds=[(0.5, 2), (1, 2), (0.02, 1)], options=options
     )
     print(f"galaxies: mean K-S distance {fit.fun:.4f}", file=sys.stderr)
     return with_stars(fit.x)

@@ -28,10 +28,11 @@ class HistorySpread(eqx.Module):
             because rarer haloes have more varied histories.
         skew: λ and w in the lopsidedness, λ / (1 + t / w): the tail is towards light progenitors.
         merging: r, L and w in the e-folds by which mergers thin the count of the rank log n,
-            r ln(1 + Δω / ω) / (1 + exp[(L - log n) / w]).
+            r f / (1 + exp[(L - log n) / w]), where f = ln(1 + Δω / ω).
         merger_boost: The factor on r for galaxies. This and the next two are set on galaxies, not haloes.
-        memory: The e-folds of ω over which a galaxy forgets its offset from the stellar-to-halo relation.
-        smoothing: Galaxies keep the haloes' lopsidedness times this power of the haloes' share of the width.
+        merger_delay: The power of f for galaxies, which merge some time after their haloes do.
+        smoothing: The σ_SHMR, dex, at which stars, which grow more evenly, halve the lopsidedness.
+        memory: The f over which a galaxy forgets its offset from the stellar-to-halo relation. Not fitted.
     """
 
     pace: Array = eqx.field(converter=as_float, default=0.933)
@@ -39,9 +40,10 @@ class HistorySpread(eqx.Module):
     steepening: Array = eqx.field(converter=as_float, default=1.564)
     skew: Array = eqx.field(converter=as_float, default=(0.85, 1.342))
     merging: Array = eqx.field(converter=as_float, default=(1.25, -2.182, 2.019))
-    merger_boost: Array = eqx.field(converter=as_float, default=1.192)
-    memory: Array = eqx.field(converter=as_float, default=1.056)
-    smoothing: Array = eqx.field(converter=as_float, default=10.648)
+    merger_boost: Array = eqx.field(converter=as_float, default=1.209)
+    merger_delay: Array = eqx.field(converter=as_float, default=1.193)
+    smoothing: Array = eqx.field(converter=as_float, default=0.148)
+    memory: Array = eqx.field(converter=as_float, default=1.0)
     calibration: ClassVar[Calibration] = Calibration(
         "TNG100, Bolshoi-Planck, MDPL2 and Illustris-1 histories", (0.0, 8.0), (11.5, 15.0)
     )
@@ -56,9 +58,10 @@ class HistorySpread(eqx.Module):
         (amplitude, scale, power), elapsed = self.width, self._elapsed(omega, delta_omega)
         return amplitude * elapsed * (1 + elapsed / scale) ** -power * slope**self.steepening
 
-    def lopsidedness(self, omega: Array, delta_omega: Array) -> Array:
+    def lopsidedness(self, omega: Array, delta_omega: Array, sigma_shmr: Array | float = 0.0) -> Array:
         """From 0 to 1: the two tails' widths are as 1 + this to 1 - this."""
-        return self.skew[0] / (1 + self._elapsed(omega, delta_omega) / self.skew[1])
+        of_halos = self.skew[0] / (1 + self._elapsed(omega, delta_omega) / self.skew[1])
+        return of_halos / (1 + (sigma_shmr / self.smoothing) ** 2)
 
     def forgetting(self, omega: Array, delta_omega: Array) -> Array:
         """1 minus the correlation between a galaxy's two offsets from the stellar-to-halo relation."""
@@ -67,7 +70,9 @@ class HistorySpread(eqx.Module):
 
     def merger_depth(self, omega: Array, delta_omega: Array) -> Array:
         """The dex by which mergers thin the count of the commonest haloes."""
-        return self.merger_boost * self.merging[0] / LN10 * jnp.log1p(delta_omega / omega)
+        folds = jnp.log1p(delta_omega / omega)
+        delayed = jnp.where(folds > 0, jnp.where(folds > 0, folds, 1) ** self.merger_delay, 0)
+        return self.merger_boost * self.merging[0] / LN10 * delayed
 
     def merger_drift(self, log_survivors: Array, depth: Array) -> Array:
         """An early rank, minus the rank among only those that will survive; dex.

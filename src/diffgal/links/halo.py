@@ -112,10 +112,11 @@ class HaloLink(Link):
 
         clock = self._clock(z, z0)
         width = stored(self.spread.rank_width(slope, *clock))
-        narrowing = hold(width * self.spread.steepening * curvature / slope**2, -0.5, 0.5)
-        among_survivors = log_n0 - self.spread.among_survivors(log_n0, self.spread.merger_depth(*clock))[0]
-        shift = reverse_median(width, narrowing, self.spread.lopsidedness(*clock))
-        return stored(nan_unless(good, among_survivors + shift))
+        drift, survival = self.spread.among_survivors(log_n0, self.spread.merger_depth(*clock))
+        # Early ranks are spread more widely than ranks among the survivors.
+        narrowing = hold(self.spread.steepening * curvature / slope**2 * 10**-drift / survival, 0.0, 1.0)
+        shift = reverse_median(width, stored(narrowing), self.spread.lopsidedness(*clock))
+        return stored(nan_unless(good, log_n0 - drift + shift))
 
     @pointwise
     def median(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
@@ -160,7 +161,7 @@ class HaloLink(Link):
         """Late ranks are shuffled into ranks among the early survivors, and then the doomed are let in."""
         backwards = z >= z0
         omega, delta_omega = self._clock(jnp.where(backwards, z0, z), jnp.where(backwards, z, z0))
-        widths, lopsidedness = self._shuffle_widths(spread, z, z0, omega[..., None], delta_omega[..., None])
+        widths, lopsidedness = self._shuffle_widths(spread, z, z0, omega, delta_omega)
         depth = spread.merger_depth(omega, delta_omega)
         drift = jnp.where(backwards, 0, spread.among_survivors(log_n0, depth)[0])
         widths, defined = finite(widths, 0.1)
@@ -172,7 +173,7 @@ class HaloLink(Link):
         return nan_unless(defined[..., :1], offsets)
 
     def _shuffle_widths(
-        self, spread: HistorySpread, z: Array, z0: Array, *clock: Array
+        self, spread: HistorySpread, z: Array, z0: Array, omega: Array, delta_omega: Array
     ) -> tuple[Array, Array]:
         """The width on `RANKS`, NaN where a mass function is undefined; and the lopsidedness."""
         (halos, good_halos), (halos0, good_halos0) = slopes_by_rank(self.halos, z, z0)
@@ -180,7 +181,7 @@ class HaloLink(Link):
         sigma, sigma0 = value_at(self.sigma_shmr, z), value_at(self.sigma_shmr, z0)
         if self.gsmf.kind != "intrinsic":
             stars, stars0 = before_scatter(stars, sigma), before_scatter(stars0, sigma0)
-        backwards = (z >= z0)[..., None]
+        backwards, clock = (z >= z0)[..., None], (omega[..., None], delta_omega[..., None])
         early_ranks = RANKS.nodes + spread.merger_drift(RANKS.nodes, spread.merger_depth(*clock))
         from_halos = spread.rank_width(at_ranks(jnp.where(backwards, halos, halos0), early_ranks), *clock)
 
@@ -189,9 +190,9 @@ class HaloLink(Link):
         late = jnp.where(backwards, stars0 * sigma0[..., None], stars * sigma[..., None])
         widths = as_width(from_halos**2 + (early - late) ** 2 + 2 * spread.forgetting(*clock) * early * late)
 
-        # One shape has to serve every rank, or the recount would not be exact.
+        # The stellar scatter is symmetric. One shape has to serve every rank, or the recount would not be exact.
         halo_share = (as_width(from_halos**2) / widths)[..., _PIVOT_NODE]
-        lopsidedness = spread.lopsidedness(*clock)[..., 0] * halo_share**spread.smoothing
+        lopsidedness = spread.lopsidedness(omega, delta_omega, (sigma + sigma0) / 2) * halo_share**3
         defined = good_halos & good_halos0 & good_stars & good_stars0
         return nan_unless(defined[..., None], widths), lopsidedness
 

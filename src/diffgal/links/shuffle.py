@@ -24,6 +24,8 @@ RANKS = Lattice(-12.0, 4.0, 65)
 _PATH = Lattice(-16.0, 16.0, 49)
 _NOISE = np.linspace(-8.0, 8.0, 25)
 _NOISE_WEIGHTS = np.exp(-(_NOISE**2) / 2) / np.exp(-(_NOISE**2) / 2).sum()
+# The mean of `_noise`, for each unit of lopsidedness.
+_MEAN_NOISE = float(_NOISE_WEIGHTS @ np.sqrt(_NOISE**2 + 1)) - 1
 # Counting backwards weights the noise by number density, which moves its peak by several deviations.
 _REVERSE_NOISE = Lattice(-10.0, 12.0, 67)
 _LOG_ODDS = np.array(
@@ -132,15 +134,18 @@ class Shuffle:
 
 
 def reverse_median(width: Array, narrowing: Array, lopsidedness: Array) -> Array:
-    """The middle of `Shuffle.reverse` in closed form, from the local width and -dwidth/dlog n alone.
+    """The middle of `Shuffle.reverse` with no tables, from the local width and its -dln/dlog n alone.
 
-    This solves the case in which ln n is a parabola in x, with the noise's skewness to first order.
+    By the saddle-point method, the change of rank is about ln10 w^2 / 2, with w the width after the change.
     """
-    skewness = 1.7 * lopsidedness / (1 + lopsidedness**2 / 3)
-    tilt = LN10 * width
-    curvature = narrowing * tilt
-    bend = narrowing * (1 + curvature / 2)
-    pull = tilt / (1 + skewness * tilt / 3) ** 2
-    arrival = (bend - pull) / (1 + jnp.sqrt(1 + curvature - narrowing * bend))
-    x = (arrival + pull - narrowing) / (1 + curvature) + skewness / 6
-    return width * x * (1 - narrowing * x / 2)
+    skewness = 1.7 * lopsidedness
+
+    def improve(_: int, change: Array) -> Array:
+        here = width * jnp.exp(-narrowing * change)
+        tilt = LN10 * here
+        curvature = narrowing * here * tilt
+        pull = (tilt / (1 + skewness * tilt / 3)) ** 2
+        wanted = (pull - curvature / (1 + curvature)) / (2 * LN10) + _MEAN_NOISE * lopsidedness * here
+        return change + (wanted - change) / (1 + narrowing * pull / LN10)
+
+    return jax.lax.fori_loop(0, 4, improve, jnp.zeros_like(width), unroll=True)
