@@ -55,7 +55,7 @@ class FiveComponents:
 
 
 class Baseline:
-    """`cost(position)` equals the model's; `residuals(position)` are terms whose half sum of squares it is."""
+    """`cost(position)` equals the model's, and is half the sum of the squares of `residuals(position)`."""
 
     def __init__(self, model):
         self.lattice, self.noise, self.survey = model.lattice, model.noise, model.survey

@@ -1,4 +1,4 @@
-"""The fit on 15 real surveys: one optimum, how well it predicts a survey left out, and whether tracks grow."""
+"""The fit of 15 real surveys: one optimum, predictions of a survey left out, and tracks that grow."""
 
 import numpy as np
 from fit_data import uniform_tables

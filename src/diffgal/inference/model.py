@@ -17,13 +17,15 @@ from diffgal.inference.noise import ErrorModel, Noise
 from diffgal.inference.optimise import Objective
 from diffgal.inference.overlap import independent_rows
 from diffgal.inference.parameters import Parameter, ParameterSpace, Values
-from diffgal.inference.parametrisation import COSMOLOGICAL, Parametrisation
+from diffgal.inference.parametrisation import COSMOLOGICAL, Components, Parametrisation
 from diffgal.inference.priors import Priors, lognormal, normal, read_priors
 from diffgal.inference.scatter_form import ScatterForm
+from diffgal.inference.smearing import MAX_SCATTER
 from diffgal.inference.terms.base import Term
 from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.measurements import Measurements
 from diffgal.numerics.arrays import Numeric
+from diffgal.numerics.compilation import compiled
 
 MAX_PARAMETERS = 400
 LOG_MASS_LIMITS = (4.0, 13.5)
@@ -157,7 +159,7 @@ def build_model(
         *(Parameter(name, prior, "term") for term in terms for name, prior in term.priors().items()),
     ]
     space = ParameterSpace.of(defaults, given)
-    _check_space(space, terms)
+    _check_space(space, terms, cosmo)
     if any(name.startswith("sigma_ran") for name in space.names):
         scatter_form = scatter_form.rounded()
     parametrisation = Parametrisation(space, shape, scatter_form)
@@ -166,6 +168,7 @@ def build_model(
         rows = independent_rows(data) if hasattr(central.gsmf, "quiescent") else _one_population(data)
         if not space.has_role("cosmology").any():
             terms = [term.for_cosmology(central.cosmo) for term in terms]
+        _check_components(central)
         lattice = Lattice(rows, central.scatter, cosmo)
     noise = Noise(rows, errors or ErrorModel())
     survey, growing = (
@@ -213,7 +216,18 @@ def _checked(data: Measurements) -> Measurements:
     return data
 
 
-def _check_space(space: ParameterSpace, terms: Sequence[Term]) -> None:
+def _check_components(central: Components) -> None:
+    widest = float(np.max(_total_scatter(central.scatter, np.linspace(0, 10, 11))))
+    if not widest <= MAX_SCATTER:
+        raise InputError(
+            f"σ_SHMR and σ_ran reach {widest:.2f} dex in quadrature, over the limit of {MAX_SCATTER}; lower one"
+        )
+
+
+_total_scatter = compiled(Scatter.total)
+
+
+def _check_space(space: ParameterSpace, terms: Sequence[Term], cosmo: Cosmology) -> None:
     if not space.names:
         raise InputError("every parameter is fixed, so there is nothing to fit; give one a prior")
     if len(space.names) > MAX_PARAMETERS:
@@ -224,5 +238,10 @@ def _check_space(space: ParameterSpace, terms: Sequence[Term]) -> None:
     if space.has_role("cosmology").any() and not any(term.uses_cosmology for term in terms):
         name = space.names[int(np.argmax(space.has_role("cosmology")))]
         raise InputError(f"nothing in this model depends on {name}; fix it, or add a lensing or a bias term")
+    for name in ("h", "omega_m"):
+        if space.fixed.get(name, getattr(cosmo, name)) != getattr(cosmo, name):
+            raise InputError(
+                f"the tables were converted to another {name}; set it with cosmo= in Python, not as a prior"
+            )
     if len({"gsmf", *(term.name for term in terms)}) <= len(terms):
         raise InputError("two terms have one name, or one is named 'gsmf'; join their tables, or rename one")

@@ -23,7 +23,7 @@ STRAINED = 3.5
 """How many standard deviations out in its prior a parameter is suspect."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Optimum:
     """Where one descent ended.
 
@@ -41,6 +41,12 @@ class Optimum:
     @property
     def converged(self) -> bool:
         return self.gain < _GAIN_TOLERANCE
+
+    def holds(self, position: np.ndarray, cost: float) -> bool:
+        """Whether a point is within a standard deviation of this optimum, at the cost that its bowl predicts."""
+        offset = position - self.position
+        rise = offset @ self.hessian @ offset / 2
+        return bool(rise < 0.5 and abs(cost - self.cost - rise) < _SAME_OPTIMUM)
 
 
 @dataclass(frozen=True)
@@ -73,17 +79,29 @@ def whitening(hessian: np.ndarray) -> np.ndarray:
     return directions / np.sqrt(np.maximum(np.abs(curvatures), 1.0))
 
 
-def _descend(objective: Objective, start: np.ndarray, hessian: np.ndarray) -> tuple[np.ndarray, float]:
+def _descend(
+    objective: Objective, start: np.ndarray, hessian: np.ndarray, known: Sequence[Optimum]
+) -> np.ndarray | Optimum:
+    """Where L-BFGS ends, or the known optimum that it falls into."""
     steps = whitening(hessian)
+    reached: list[Optimum] = []
 
     def whitened(point: np.ndarray) -> tuple[float, np.ndarray]:
         cost, gradient = objective(start + steps @ point)
         # The line search backs away from a large number, but stops at an infinite one.
         return (cost, gradient @ steps) if np.isfinite(cost) else (1e12, np.zeros_like(point))
 
+    def stop_if_known(intermediate_result: optimize.OptimizeResult) -> None:
+        position = start + steps @ intermediate_result.x
+        reached.extend(optimum for optimum in known if optimum.holds(position, intermediate_result.fun))
+        if reached:
+            raise StopIteration
+
     options = {"maxcor": 30, "maxiter": 300, "gtol": 5e-3, "ftol": 0.0}
-    found = optimize.minimize(whitened, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
-    return start + steps @ found.x, found.fun
+    found = optimize.minimize(
+        whitened, np.zeros_like(start), jac=True, method="L-BFGS-B", callback=stop_if_known, options=options
+    )
+    return reached[0] if reached else start + steps @ found.x
 
 
 def minimise(objective: Objective, start: np.ndarray, known: Sequence[Optimum] = ()) -> Optimum:
@@ -92,18 +110,14 @@ def minimise(objective: Objective, start: np.ndarray, known: Sequence[Optimum] =
     Args:
         known: Optima found before. The best lends its Hessian, and a descent that ends in one returns it.
     """
-    known = sorted((optimum for optimum in known if optimum.converged), key=lambda optimum: optimum.cost)
+    known = sorted({optimum for optimum in known if optimum.converged}, key=lambda optimum: optimum.cost)
     position = start
     hessian = known[0].hessian if known else curvature(objective, position, objective(position)[1])
     for _ in range(6):
-        position, cost = _descend(objective, position, hessian)
-        for optimum in known:
-            offset = position - optimum.position
-            if (
-                offset @ optimum.hessian @ offset / 2 < _SAME_OPTIMUM
-                and cost > optimum.cost - _GAIN_TOLERANCE
-            ):
-                return optimum
+        end = _descend(objective, position, hessian, known)
+        if isinstance(end, Optimum):
+            return end
+        position = end
         cost, gradient = objective(position)
         hessian = curvature(objective, position, gradient)
         convex = np.isfinite(cost) and np.linalg.eigvalsh(hessian)[0] > 0
