@@ -111,7 +111,8 @@ def _matched_galaxy(
 ) -> tuple[Array, Array]:
     def mass_and_rank(log_mhalo: Array, z: Array) -> tuple[Array, Array]:
         log_n = halos.log_n(log_mhalo, z)
-        return gsmf.log_mass(log_n, z), log_n
+        log_mstar = gsmf.log_mass(log_n, z)
+        return log_mstar, nan_unless(~jnp.isnan(log_mstar), log_n)
 
     return evaluate(mass_and_rank, _MATCHED_HALO_MASSES, log_mhalo, z)
 
@@ -123,7 +124,8 @@ def _through_halos(
 
     def chain(log_mstar0: Array, z: Array) -> tuple[Array, ...]:
         log_mhalo = link.halo_mass(_matched_halo(gsmf, link.halos, log_mstar0, z0), z, z0)
-        return *_matched_galaxy(gsmf, link.halos, log_mhalo, z), log_mhalo
+        log_mstar, log_n = _matched_galaxy(gsmf, link.halos, log_mhalo, z)
+        return log_mstar, log_n, nan_unless(~jnp.isnan(log_mstar), log_mhalo)
 
     log_mhalo0 = _matched_halo(gsmf, link.halos, log_mstar0, z0)
     # From one z0, the whole chain is a table. It has a kink at z = z0, so its rows can't be interpolated.
@@ -134,7 +136,6 @@ def _through_halos(
 
 @pointwise
 def _track(log_mstar0: Array, z: Array, z0: Array, gsmf: MassFunction, link: Link, halos: HaloLink) -> Track:
-    (z, good_z), (z0, good_z0) = confine_redshift(z), confine_redshift(z0)
     if isinstance(link, HaloLink):
         log_mstar, log_n, log_mhalo, log_mhalo0 = _through_halos(gsmf, link, log_mstar0, z, z0)
         outside = link.halo_extrapolated(log_mhalo0, z, z0)
@@ -144,11 +145,11 @@ def _track(log_mstar0: Array, z: Array, z0: Array, gsmf: MassFunction, link: Lin
         log_mstar = gsmf.log_mass(log_n, z)
         log_mhalo0 = _matched_halo(gsmf, halos.halos, log_mstar0, z0)
         log_mhalo = halos.halo_mass(log_mhalo0, z, z0)
+        log_n, log_mhalo = (nan_unless(~jnp.isnan(log_mstar), value) for value in (log_n, log_mhalo))
         outside = link.extrapolated(log_n0, z, z0) | halos.halo_extrapolated(log_mhalo0, z, z0)
 
-    valid = good_z & good_z0 & ~jnp.isnan(log_mstar)
+    valid = ~jnp.isnan(log_mstar)
     outside = outside | gsmf.extrapolated(log_mstar0, z0) | gsmf.extrapolated(log_mstar, z)
-    log_mstar, log_n, log_mhalo = (nan_unless(valid, value) for value in (log_mstar, log_n, log_mhalo))
     return Track(log_mstar, log_n, log_mhalo, valid, valid & outside, halos.cosmo.baryon_fraction, gsmf.kind)
 
 
@@ -195,8 +196,7 @@ def stellar_mass(
 
 @pointwise
 def _stellar_mass(gsmf: MassFunction, halos: MassFunction, log_mhalo: Array, z: Array) -> Array:
-    z, good = confine_redshift(z)
-    return nan_unless(good, _matched_galaxy(gsmf, halos, log_mhalo, z)[0])
+    return _matched_galaxy(gsmf, halos, log_mhalo, z)[0]
 
 
 def halo_mass(
@@ -209,5 +209,4 @@ def halo_mass(
 
 @pointwise
 def _halo_mass(gsmf: MassFunction, halos: MassFunction, log_mstar: Array, z: Array) -> Array:
-    z, good = confine_redshift(z)
-    return nan_unless(good, _matched_halo(gsmf, halos, log_mstar, z))
+    return _matched_halo(gsmf, halos, log_mstar, z)

@@ -9,7 +9,7 @@ from jax import Array
 from diffgal.calibration import Calibration
 from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology
 from diffgal.cosmology.variance import HALO_MASSES
-from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless
+from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless, stored
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.tables import confine_redshift, of_redshift
 
@@ -68,7 +68,7 @@ class HaloHistory(eqx.Module):
 def _log_mass(history: HaloHistory, log_mhalo0: Array, z: Array, z0: Array, cosmo: Cosmology) -> Array:
     log_mhalo0, good_mass = confine(log_mhalo0, HALO_MASSES.low, HALO_MASSES.high, 12.0)
     (z, good_z), (z0, good_z0) = confine_redshift(z), confine_redshift(z0)
-    delta_omega = jnp.where(z >= z0, collapse_time(cosmo, z) - collapse_time(cosmo, z0), 0)
+    delta_omega = stored(jnp.where(z >= z0, collapse_time(cosmo, z) - collapse_time(cosmo, z0), 0))
     return nan_unless(
         good_mass & good_z & good_z0 & (z >= z0), history.after(log_mhalo0, delta_omega, cosmo.h)
     )

@@ -11,7 +11,7 @@ from jax import Array
 
 from diffgal.calibration import Calibration
 from diffgal.errors import InputError
-from diffgal.numerics.arrays import LN10, Numeric, confine, finite, nan_unless
+from diffgal.numerics.arrays import LN10, Numeric, confine, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
@@ -88,15 +88,12 @@ class MassFunction(eqx.Module):
     @pointwise
     def log_n(self, log_m: Numeric, z: Numeric) -> Array:
         """The rank of a mass: log10 of the number density of everything more massive, Mpc^-3."""
-        z, good = confine_redshift(z)
-        return nan_unless(good, self._ranks(z, point_count(log_m, z))(log_m))
+        return self._ranks(z, point_count(log_m, z))(log_m)
 
     @pointwise
     def log_mass(self, log_n: Numeric, z: Numeric) -> Array:
         """The mass of a rank, log10 Msun; NaN if no mass has that rank."""
-        z, good = confine_redshift(z)
-        log_m, found = finite(self._ranks(z, point_count(log_n, z)).invert(log_n))
-        return nan_unless(good & found, log_m)
+        return self._ranks(z, point_count(log_n, z)).invert(log_n)
 
     def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
         """Where a mass or a redshift is outside the calibrated range."""

@@ -51,6 +51,15 @@ def nan_unless(good: Array, value: Array) -> Array:
     return jnp.where(good, value, jnp.nan)
 
 
+def stored(value: Array) -> Array:
+    """The same values, which XLA will compute once instead of again inside each look-up that reads them.
+
+    Its CPU compiler copies cheap arithmetic into every consumer, and in JAX 0.10 it drops optimisation
+    barriers first. It never copies a division.
+    """
+    return value / jnp.where(jnp.isnan(value), 2, 1)
+
+
 def log10_sum(first: Array, *others: Array) -> Array:
     """log10 of a sum of terms, each given as its log10."""
     peak = first

@@ -1,12 +1,21 @@
 """Cubic interpolation: local on a uniform lattice, and as a natural spline through any knots."""
 
+import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from diffgal.numerics.arrays import stored
+
+_UNCHUNKED_POINTS = 1 << 18
+_CHUNKS = 32
 
 
 @dataclass(frozen=True)
@@ -39,10 +48,77 @@ def cubic(values: Sequence[Array], t: Array) -> Array:
     return high * (b * (t / 2) - a * ((t - 1) / 6)) + low * (d * ((t - 2) / 6) - c * ((t - 3) / 2))
 
 
+def _cubic_slope(differences: Sequence[Array], t: Array) -> Array:
+    """The derivative of `cubic`, from the three differences between its values."""
+    a, b, c = differences
+    return a + (b - a) * (t - 0.5) + (a - 2 * b + c) * (t * (t / 2 - 1) + 1 / 3)
+
+
+def _blend(
+    strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...], slope_axis: int = -1
+) -> Array:
+    if not strides:
+        return take(values, index)
+    combine, count = (_cubic_slope, 3) if slope_axis == 0 else (cubic, 4)
+    inner = [
+        _blend(strides[1:], values, index + k * strides[0], offsets[1:], slope_axis - 1) for k in range(count)
+    ]
+    return combine(inner, offsets[0].reshape(offsets[0].shape + (1,) * (values.ndim - 1)))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def look_up(strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...]) -> Array:
+    """Cubic interpolation in a flattened table of any dimension.
+
+    Args:
+        strides: The distance between neighbouring nodes in `values`, along each axis of the table.
+        values: Shape (nodes, ...); trailing axes are carried along.
+        index: Where each point's stencil starts in `values`.
+        offsets: Each point's distance from that corner, in steps along each axis.
+    """
+    return _blend(strides, values, index, offsets)
+
+
+def _blend_in_chunks(
+    strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...]
+) -> Array:
+    """`_blend`, such that its transpose scatters from the cache and not from 4^axes full-size arrays."""
+    if index.size * math.prod(values.shape[1:]) <= _UNCHUNKED_POINTS:
+        return _blend(strides, values, index, offsets)
+
+    def chunked(array: Array) -> Array:
+        flat = jnp.broadcast_to(array, index.shape).ravel()
+        return jnp.pad(flat, (0, -index.size % _CHUNKS)).reshape(_CHUNKS, -1)
+
+    chunks = jax.lax.map(
+        jax.checkpoint(lambda part: _blend(strides, values, *part)), jax.tree.map(chunked, (index, offsets))
+    )
+    return chunks.reshape(-1, *values.shape[1:])[: index.size].reshape(index.shape + values.shape[1:])
+
+
+def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Automatic differentiation would keep every node that every point read. This keeps one slope an axis."""
+    (values, index, offsets), (values_dot, _, offsets_dot) = primals, tangents
+    result = look_up(strides, *primals)
+    terms = (
+        []
+        if isinstance(values_dot, SymbolicZero)
+        else [_blend_in_chunks(strides, values_dot, index, offsets)]
+    )
+    for axis, (stride, offset_dot) in enumerate(zip(strides, offsets_dot, strict=True)):
+        if not isinstance(offset_dot, SymbolicZero):
+            slope = stored(_blend(strides, stored(values[stride:] - values[:-stride]), index, offsets, axis))
+            terms.append(slope * offset_dot.reshape(offset_dot.shape + (1,) * (values.ndim - 1)))
+    return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
+
+
+look_up.defjvp(_look_up_jvp, symbolic_zeros=True)
+
+
 def interpolate(values: Array, lattice: Lattice, x: Array) -> Array:
-    """Values of shape (lattice.count,), at x of any shape."""
+    """Values of shape (lattice.count, ...) at x, with shape (*x.shape, ...)."""
     first, t = lattice.stencil(x)
-    return cubic([take(values, first + node) for node in range(4)], t)
+    return look_up((1,), stored(values), first, (t,))
 
 
 def take(values: Array, index: Array) -> Array:

@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.numerics.arrays import confine, finite, nan_unless
-from diffgal.numerics.interpolation import Lattice, cubic, interpolate, take
+from diffgal.numerics.arrays import confine, finite, nan_unless, stored
+from diffgal.numerics.interpolation import Lattice, cubic, interpolate, look_up, take
 from diffgal.numerics.roots import solve_monotonic
 
 MAX_REDSHIFT = 30.0
@@ -64,7 +64,7 @@ class Table:
 
     Attributes:
         values: Shape (rows, lattice.count).
-        z: Usable redshifts, which the masses of a look-up broadcast against.
+        z: The redshifts, which the masses of a look-up broadcast against.
         own_rows: Whether the rows are those of `z` itself.
     """
 
@@ -78,25 +78,36 @@ class Table:
         """Keep -inf below, and NaN above, every real value, as a falling count would have them."""
         huge = _undefined(values.dtype)
         stand_in = jnp.where(values == -jnp.inf, -huge, huge)
-        return cls(jnp.where(jnp.isfinite(values), values, stand_in), lattice, z, own_rows)
+        return cls(stored(jnp.where(jnp.isfinite(values), values, stand_in)), lattice, z, own_rows)
+
+    def _rows(self) -> tuple[Any, tuple[int, ...], tuple[Array, ...]]:
+        """Where each redshift's rows start in the flattened values, with their stride and its offset."""
+        count = self.lattice.count
+        if self.own_rows:
+            return count * np.arange(self.z.size, dtype=np.int32).reshape(self.z.shape), (), ()
+        first, t = _REDSHIFT_LATTICE.stencil(jnp.sqrt(1 + confine_redshift(self.z)[0]))
+        return count * first, (count,), (t,)
 
     def _at_node(self, node: Array) -> Array:
-        flat, count = self.values.ravel(), self.lattice.count
-        if self.own_rows:
-            return take(flat, count * np.arange(self.z.size, dtype=np.int32).reshape(self.z.shape) + node)
-        first, t = _REDSHIFT_LATTICE.stencil(jnp.sqrt(1 + self.z))
-        rows = [take(flat, (first + row) * count + node) for row in range(4)]
-        value = cubic(rows, t)
-        # Negative weights may flip a stand-in's sign, which would mislead a search.
-        return jnp.where(_is_defined(value), value, jnp.where(sum(rows) < 0, -1, 1) * _undefined(value.dtype))
+        start, strides, offsets = self._rows()
+        return look_up(strides, self.values.ravel(), start + node, offsets)
+
+    def _exceeds(self, node: Array, target: Array) -> Array:
+        value = self._at_node(node)
+        if not self.own_rows:
+            # Negative weights may flip a stand-in's sign, which would mislead the search.
+            corner = self._rows()[0] + node
+            ends = take(self.values.ravel(), corner) + take(
+                self.values.ravel(), corner + 3 * self.lattice.count
+            )
+            value = jnp.where(_is_defined(value), value, ends)
+        return value > target
 
     def _on_grid(self, x: Array) -> Array:
         """Masses and redshifts on separate axes: each mass reads four whole columns."""
         rank = max(x.ndim, self.z.ndim)
         x_shape, z_shape = ((1,) * (rank - array.ndim) + array.shape for array in (x, self.z))
-        first, t = self.lattice.stencil(x.ravel())
-        columns = self.values.T
-        grid = cubic([take(columns, first + node) for node in range(4)], t[:, None])
+        grid = interpolate(self.values.T, self.lattice, x.ravel())
         paired_axes = [axis + side for axis in range(rank) for side in (0, rank)]
         return (
             grid.reshape(x_shape + z_shape)
@@ -111,18 +122,20 @@ class Table:
             value = self._on_grid(x)
         else:
             first, t = self.lattice.stencil(x)
-            value = cubic([self._at_node(first + node) for node in range(4)], t)
-        return nan_unless(inside & _is_defined(value), value)
+            start, strides, offsets = self._rows()
+            value = look_up((*strides, 1), self.values.ravel(), start + first, (*offsets, t))
+        return stored(nan_unless(inside & confine_redshift(self.z)[1] & _is_defined(value), value))
 
     def invert(self, target: Array) -> Array:
         """The x at which a falling function takes the target value; NaN if it never does."""
         target, known = finite(target)
+        known = known & confine_redshift(self.z)[1]
         count = self.lattice.count
         rounds = (count - 2).bit_length()
 
         def narrow(level: int, cell: Array) -> Array:
             probe = jnp.minimum(cell + jnp.int32(1 << (rounds - 1) >> level), count - 2)
-            return jnp.where(self._at_node(probe) > target, probe, cell)
+            return jnp.where(self._exceeds(probe, target), probe, cell)
 
         start = jnp.zeros(jnp.broadcast_shapes(target.shape, self.z.shape), jnp.int32)
         cell = jax.lax.fori_loop(0, rounds, narrow, start)
@@ -132,16 +145,17 @@ class Table:
             known = known & _is_defined(value)
         excess = [jnp.where(known, value - target, 1) for value in around]
         t = solve_monotonic(lambda t: cubic(excess, t), cell - first, cell - first + 1, steps=3)
-        return self.lattice.low + (first + t) * self.lattice.step
+        return stored(self.lattice.low + (first + t) * self.lattice.step)
 
 
 def tabulate(on_lattice: Callable[[Array], Any], lattice: Lattice, z: Array, points: int) -> Any:
-    """Build a `Table`, or a tuple of them, for `points` look-ups at the usable redshifts z.
+    """Build a `Table`, or a tuple of them, for `points` look-ups at the redshifts z.
 
     `on_lattice` takes redshifts of shape (rows, 1) and returns values that broadcast to (rows, lattice.count).
     """
     own_rows = has_own_rows(z, lattice, points)
-    rows = (z if own_rows else jnp.minimum(_REDSHIFT_LATTICE.nodes**2 - 1, MAX_REDSHIFT)).reshape(-1, 1)
+    rows = confine_redshift(z)[0] if own_rows else jnp.minimum(_REDSHIFT_LATTICE.nodes**2 - 1, MAX_REDSHIFT)
+    rows = rows.reshape(-1, 1)
     shape = (len(rows), lattice.count)
     return jax.tree.map(
         lambda values: Table.of(jnp.broadcast_to(values, shape), lattice, z, own_rows), on_lattice(rows)
@@ -156,7 +170,7 @@ def _where_resolved(values: Array) -> Array:
 
 
 def evaluate(function: Callable[[Array, Array], Any], lattice: Lattice, x: Array, z: Array) -> Any:
-    """A costly, smooth `function(x, z)` of usable redshifts: through a table, if that is cheaper."""
+    """A costly, smooth `function(x, z)`: through a table, if that is cheaper."""
     points = point_count(x, z)
     rows = z.size if has_own_rows(z, lattice, points) else _REDSHIFT_LATTICE.count
     if points <= rows * lattice.count:
