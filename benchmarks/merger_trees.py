@@ -12,8 +12,8 @@ import trees
 from harness import finish, report
 
 import diffgal as dg
-from diffgal import selections, weighted
 from diffgal.halos.spread import HistorySpread
+from diffgal.populations import selections, weighted
 
 
 def score_masses(illustris, halo):

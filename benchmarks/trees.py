@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 
 import diffgal as dg
-from diffgal import weighted
+from diffgal.populations import weighted
 
 DEFAULT_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data" / "trees"
 

@@ -41,7 +41,16 @@ _ON_FIRST_USE = {
     "load_posterior": "io.posterior_file",
     "SimulationLink": "links.simulation",
     "population": "populations",
-    "weights": "catalog_weights",
+    "Population": "populations",
+    "weights": "populations",
+    "Target": "populations",
+    "slice_volumes": "populations",
+    "selections": "populations",
+    "weighted": "populations",
+    "type_tracks": "populations",
+    "mock_sample": "populations",
+    "iter_catalog": "io.catalogs",
+    "table_writer": "io.table_stream",
 }
 
 

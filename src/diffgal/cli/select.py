@@ -16,8 +16,8 @@ from diffgal.io.atomic import check_output
 if TYPE_CHECKING:
     from astropy.table import Table
 
-    from diffgal.catalog_selection import CatalogSelection
-    from diffgal.catalog_weights import Target
+    from diffgal.populations.catalog import CatalogSelection
+    from diffgal.populations.membership import Target
 
 _DEFAULT_EDGES = (0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 15)
 _MAX_SLICES = 200
@@ -59,11 +59,11 @@ def command(
     part: Annotated[str | None, _option("NAME", "The FITS extension or HDF5 path, if several.")] = None,
 ) -> None:
     """Weigh each galaxy in a catalogue as a progenitor or descendant, and summarise them by redshift."""
-    from diffgal.catalog_selection import CatalogSelection
     from diffgal.io.catalogs import iter_catalog
     from diffgal.io.results import write_table
     from diffgal.io.row_filter import parse_conditions
     from diffgal.io.table_stream import table_writer
+    from diffgal.populations.catalog import CatalogSelection
 
     _check_outputs(catalog, output, summary, plot)
     if sum(given is not None for given in (area_arcmin2, area_deg2, volume, volume_column)) != 1:
@@ -161,7 +161,7 @@ def _slices(
     z_edges: str | None, area: float | None, volume: str | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The slices' edges and volumes. One volume with no edges is that of the whole catalogue."""
-    from diffgal.catalog_weights import slice_index, slice_volumes
+    from diffgal.populations.slices import slice_index, slice_volumes
 
     default = _DEFAULT_EDGES if area is not None else (_DEFAULT_EDGES[0], _DEFAULT_EDGES[-1])
     edges = np.array(default, float) if z_edges is None else _numbers(z_edges, "--z-edges")
@@ -191,10 +191,10 @@ def _limits(completeness: str, edges: np.ndarray) -> np.ndarray:
 
 def _target(log_mstar: float, z0: float, gsmf: str, link: str, sigma_ran: float | None) -> "Target":
     """A catalogue's masses are observed ones, so a function of true masses gets their errors first."""
-    from diffgal.catalog_weights import Target
     from diffgal.links import named_link
     from diffgal.loading import load_gsmf
     from diffgal.mass_functions import Scatter
+    from diffgal.populations.membership import Target
 
     if not 3 <= log_mstar <= 13:
         raise InputError(f"--log-mstar {log_mstar:g} is no galaxy's; give log10 of the mass, such as 10.7")

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from diffgal.catalog_selection import CatalogSelection
 from diffgal.plots.style import COLOURS, LOG_MSTAR, REDSHIFT, paper_style, plain_text
+from diffgal.populations.catalog import CatalogSelection
 
 
 def plot_selection(

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.links import Link
 from diffgal.links.curves import continued_cubic, hold, invert
@@ -21,9 +20,7 @@ from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, finite, is
 from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, cubic, take
 from diffgal.numerics.tables import confine_redshift, point_count
-from diffgal.populations import PopulationModel
-
-_SKY_ARCMIN2 = 4 * math.pi * (180 * 60 / math.pi) ** 2
+from diffgal.populations.model import PopulationModel
 
 # Rows run from z0 to each end of the link's range, and crowd towards z0, where the distribution has a kink.
 _LATER_ROWS, _EARLIER_ROWS = 32, 128
@@ -195,7 +192,7 @@ class Target:
         if self.model.sigma_ran is None and not self.model.link.has_spread:
             raise InputError(
                 f"a {type(self.model.link).__name__} gives true masses no spread, so no probabilities; use "
-                "the halo or a simulation link, or select a bin with diffgal.selections"
+                "the halo or a simulation link, or select a bin with dg.selections"
             )
         self._table: _Scores | None = None
 
@@ -250,23 +247,3 @@ def weights(
         gsmf, link, sigma_ran: As for `population`.
     """
     return Target(log_mstar0, z0, gsmf, link, sigma_ran=sigma_ran).weights(log_mstar, z, volume)
-
-
-def slice_index(z: Numeric, z_edges: Numeric) -> np.ndarray:
-    """The slice that holds each redshift, or -1. A slice has its lower edge, and the last has both."""
-    z, edges = np.asarray(as_float(z)), np.asarray(z_edges, dtype=float)
-    if edges.ndim != 1 or len(edges) < 2 or not (np.all(np.diff(edges) > 0) and edges[0] >= 0):
-        raise InputError(f"the slices' edges must be two or more rising redshifts, not {edges.tolist()}")
-    inside = (z >= edges[0]) & (z <= edges[-1])
-    return np.where(inside, np.searchsorted(edges[1:-1], z, "right"), -1)
-
-
-def slice_volumes(
-    z: Numeric, z_edges: Numeric, area_arcmin2: float, cosmo: Cosmology | None = None
-) -> np.ndarray:
-    """The comoving volume, Mpc^3, of the slice of a survey that holds each redshift; NaN if none does."""
-    index = slice_index(z, z_edges)
-    if not 0 < area_arcmin2 <= _SKY_ARCMIN2 * 1.0001:
-        raise InputError(f"an area of {area_arcmin2:g} arcmin^2 must be positive, and at most the whole sky")
-    shells = np.diff(np.asarray((cosmo or Cosmology()).comoving_volume(z_edges), dtype=float))
-    return np.append(shells * area_arcmin2 / _SKY_ARCMIN2, np.nan)[index]

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal import scaling_relations as relations
 from diffgal.conventions import imf_shift
 from diffgal.mass_functions import named_gsmf
 from diffgal.numerics.arrays import Numeric, as_float, nan_unless
 from diffgal.numerics.compilation import compiled
+from diffgal.populations import scaling_relations as relations
 
 _MAIN_SEQUENCE_SCATTER = 0.2
 _QUIESCENT_OFFSETS = (-3.0, -0.6)

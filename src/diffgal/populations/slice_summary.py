@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from diffgal import weighted
-from diffgal.catalog_weights import Membership
+from diffgal.populations import weighted
+from diffgal.populations.membership import Membership
 
 _MOST_POINTS, _FEWER_POINTS = 200_000, 50_000
 _QUANTILES = {"p16": 0.158655, "p50": 0.5, "p84": 0.841345}

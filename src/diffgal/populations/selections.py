@@ -1,6 +1,6 @@
 """Wellons & Torrey's (2017) three ways to pick progenitors or descendants out of a sample.
 
-Each gives a weight for every galaxy, for `diffgal.weighted`; the weights of a complete sample sum to about 1.
+Each gives a weight for every galaxy, for `dg.weighted`; the weights of a complete sample sum to about 1.
 The arguments are those of `diffgal.weights`.
 """
 
@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.catalog_weights import checked_volume
-from diffgal.catalog_weights import weights as probabilistic
 from diffgal.errors import InputError
 from diffgal.links import ConstantLink, Link
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric, is_traced, nan_unless
 from diffgal.numerics.compilation import pointwise
-from diffgal.populations import PopulationModel
+from diffgal.populations.membership import checked_volume
+from diffgal.populations.membership import weights as probabilistic
+from diffgal.populations.model import PopulationModel
 
 __all__ = ["constant_bin", "evolving_bin", "probabilistic"]
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from astropy.table import Column, Table
 
-from diffgal.catalog_weights import Target, slice_index
 from diffgal.cosmology import Cosmology
 from diffgal.io.catalogs import PROBLEMS, Catalog
 from diffgal.io.cells import column_named, numbers
 from diffgal.io.row_filter import Condition, rows_where
 from diffgal.numerics.quadrature import gauss_legendre
-from diffgal.slice_summary import SliceSummary
+from diffgal.populations.membership import Target
+from diffgal.populations.slice_summary import SliceSummary
+from diffgal.populations.slices import slice_index
 
 FLAGS = ("ok", *PROBLEMS[1:], "filtered out", "outside slices", "outside model")
 

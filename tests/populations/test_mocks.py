@@ -4,8 +4,8 @@ import pytest
 from astropy.table import Table, join
 from scipy import stats
 
-from diffgal import scaling_relations as relations
-from diffgal.mock_sample import mock_sample
+from diffgal import mock_sample
+from diffgal.populations import scaling_relations as relations
 
 COUNT = 20_000
 

@@ -1,0 +1,81 @@
+"""The ingredients of a population, and the distribution of rank that they give."""
+
+import functools
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from diffgal.errors import InputError
+from diffgal.links import HaloLink, Link
+from diffgal.links.distribution import RankDistribution, distributions
+from diffgal.links.halo import checked_scatter
+from diffgal.links.shuffle import Shuffle, as_width, before_scatter, slopes_by_rank
+from diffgal.loading import load_gsmf
+from diffgal.mass_functions import Kernel, MassFunction, RandomError, Scatter
+from diffgal.mass_functions.parameters import Parameter, value_at
+from diffgal.numerics.arrays import finite
+from diffgal.numerics.tables import confine_redshift
+
+
+class PopulationModel(eqx.Module):
+    """A mass function, a link, and the random error of measured masses (None for true masses)."""
+
+    gsmf: MassFunction
+    link: Link
+    sigma_ran: Parameter | None
+
+    @classmethod
+    def of(
+        cls, gsmf: MassFunction | str | None, link: Link | None, sigma_ran: Parameter | None
+    ) -> "PopulationModel":
+        """Fill in the defaults, and turn an intrinsic function into an observed one."""
+        link = _default_link() if link is None else link
+        if not isinstance(link, Link):
+            raise InputError(f"link = {link!r} is not a link; give one such as dg.HaloLink()")
+        gsmf = gsmf if isinstance(gsmf, MassFunction) else load_gsmf(gsmf or "rp25-observed")
+        if gsmf.kind == "halo":
+            raise InputError("a population needs a stellar mass function, not a halo one")
+        if gsmf.kind == "true":
+            if sigma_ran is not None:
+                raise InputError(
+                    "sigma_ran is for observed masses, and this mass function is of true ones; pass "
+                    "gsmf=dg.convolve(gsmf, sigma_ran) too"
+                )
+            return cls(gsmf, link, None)
+        if isinstance(sigma_ran, Kernel):
+            raise InputError("a population's sigma_ran is Gaussian: give a number of dex, or a function of z")
+        sigma_ran = RandomError() if sigma_ran is None else checked_scatter(sigma_ran, "sigma_ran")
+        if gsmf.kind == "intrinsic":
+            sigma_shmr = (link if isinstance(link, HaloLink) else Scatter()).sigma_shmr
+            gsmf = Scatter(sigma_shmr, sigma_ran).apply(gsmf)
+        return cls(gsmf, link, sigma_ran)
+
+    def ranks(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
+        """The distribution at z of those with rank `log_n0` at z0, both by this function's kind of mass."""
+        return distributions(self.link if self.sigma_ran is None else self, log_n0, z, z0)
+
+    def distribution(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
+        """From measured to true rank at z0, along the link, and back to measured rank at z."""
+        redshifts = confine_redshift(z0)[0], confine_redshift(z)[0]
+        widths = []
+        for at, (slopes, _) in zip(redshifts, slopes_by_rank(self.gsmf, *redshifts), strict=True):
+            sigma = value_at(self.sigma_ran, at)
+            widths.append(as_width((sigma[..., None] * before_scatter(slopes, sigma)) ** 2))
+
+        def mismeasure(log_n: Array, width: Array) -> RankDistribution:
+            return RankDistribution.of(log_n, Shuffle(finite(log_n)[0], width, jnp.zeros(())).forward)
+
+        true0 = mismeasure(log_n0, widths[0])
+        true = true0.then(lambda log_n: self.link.distribution(log_n, z[..., None], z0[..., None]))
+        return true.then(lambda log_n: mismeasure(log_n, widths[1][..., None, :]))
+
+    def extrapolated(self, log_mstar: Array, z: Array, log_mstar0: Array, log_n0: Array, z0: Array) -> Array:
+        """Where the mass function, at either end, or the link is outside its calibrated range."""
+        outside = self.gsmf.extrapolated(log_mstar0, z0) | self.gsmf.extrapolated(log_mstar, z)
+        return outside | self.link.spread_extrapolated(log_n0, z, z0)
+
+
+@functools.cache
+def _default_link() -> HaloLink:
+    return HaloLink()
