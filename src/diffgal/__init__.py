@@ -26,6 +26,7 @@ from diffgal.mass_functions import (
     TabulatedMassFunction,
     bin_average,
     convolve,
+    deconvolve,
     gsmf_names,
 )
 from diffgal.tracks import Track, growth_rate, halo_mass, stellar_mass, track

@@ -4,6 +4,7 @@ from diffgal.mass_functions.base import KINDS, MassFunction
 from diffgal.mass_functions.binning import bin_average
 from diffgal.mass_functions.convolution import Convolved, convolve
 from diffgal.mass_functions.custom import CustomMassFunction, TabulatedMassFunction
+from diffgal.mass_functions.deconvolution import Deconvolved, deconvolve
 from diffgal.mass_functions.kernels import Gaussian, GaussianLorentzian, Kernel, StudentT
 from diffgal.mass_functions.named import gsmf_names, named_gsmf
 from diffgal.mass_functions.parameters import Evolving
@@ -22,6 +23,7 @@ __all__ = [
     "RP25",
     "Convolved",
     "CustomMassFunction",
+    "Deconvolved",
     "DoublePowerLaw",
     "DoubleSchechter",
     "Evolving",
@@ -38,6 +40,7 @@ __all__ = [
     "TabulatedMassFunction",
     "bin_average",
     "convolve",
+    "deconvolve",
     "gsmf_names",
     "named_gsmf",
 ]
