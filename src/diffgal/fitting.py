@@ -71,8 +71,14 @@ def fit(
             free_scatter=False,
             growth_prior=growth_prior,
         )
-        with progress_bar("fitting", starts, progress) as advance:
-            found = search(model.objective(), len(model.space.names), starts, seed, advance)
+        with progress_bar("fitting", starts, progress) as show:
+            found = search(
+                model.objective(),
+                len(model.space.names),
+                starts,
+                seed,
+                lambda done: show(done, starts, "fitting"),
+            )
         predicted, misses, chi_square = jax.device_get(_residuals(model, found.best.position))
         values = dict(zip(model.space.names, model.space.at(found.best.position), strict=True))
         steps = whitening(found.best.hessian)

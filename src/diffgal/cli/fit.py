@@ -3,50 +3,13 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
-from diffgal.errors import InputError
 from diffgal.io.atomic import check_output
-
-if TYPE_CHECKING:
-    from diffgal.inference.priors import Prior
-
-FormOption = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME", help="rp25, schechter, modified-schechter, double-schechter or double-power-law."
-    ),
-]
-KernelOption = Annotated[
-    str, typer.Option(metavar="NAME", help="Of the random error: gaussian, student-t or gaussian-lorentzian.")
-]
-PriorsOption = Annotated[
-    Path | None, typer.Option("--priors", metavar="FILE", help="A TOML file of priors by parameter name.")
-]
-PriorOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--prior",
-        metavar="NAME=PRIOR",
-        help="A number fixes a parameter, and 'normal(1, 0.2)' or the like frees it. May be repeated.",
-    ),
-]
-
-
-def gather_priors(path: Path | None, assignments: list[str] | None) -> dict[str, "Prior | float"]:
-    """The priors of `--priors`, and over them those of `--prior`."""
-    from diffgal.inference.priors import read_priors
-
-    given = {}
-    for assignment in assignments or ():
-        name, equals, prior = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--prior {assignment!r} has no '='; write it like sigma_shmr=0.2")
-        given[name.strip()] = prior
-    return read_priors(path) | read_priors(given)
 
 
 def command(
@@ -55,12 +18,12 @@ def command(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the fit to .json.")
     ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw to .png, .pdf or .svg.")] = None,
-    form: FormOption = "rp25",
-    kernel: KernelOption = "gaussian",
-    priors: PriorsOption = None,
-    prior: PriorOption = None,
-    floor: Annotated[float, typer.Option(metavar="DEX", help="The error added to every bin.")] = 0.05,
-    growth_prior: Annotated[bool, typer.Option(help="Keep the form rp25 from shrinking galaxies.")] = True,
+    form: modelling.FormOption = "rp25",
+    kernel: modelling.KernelOption = "gaussian",
+    priors: modelling.PriorsOption = None,
+    prior: modelling.PriorOption = None,
+    floor: modelling.FloorOption = 0.05,
+    growth_prior: modelling.GrowthPriorOption = True,
     starts: Annotated[int, typer.Option(help="How many starting points to descend from.")] = 8,
     seed: Annotated[int, typer.Option(help="Of the starting points.")] = 0,
     imf: reading.ImfOption = None,
@@ -88,7 +51,7 @@ def command(
         from diffgal.plots.style import FIGURE_SUFFIXES, save_figure
 
         check_output(plot, FIGURE_SUFFIXES)
-    given, errors = gather_priors(priors, prior), ErrorModel(floor=floor)
+    given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
     data = reading.read_sources(
         sources,
         imf=imf,
@@ -123,13 +86,7 @@ def command(
     if output and result.converged:
         result.save(output)
         print(f"wrote {output}", file=sys.stderr)
-    if unused := len(data) - len(result.data):
-        reason = (
-            "so as to count no galaxy twice"
-            if hasattr(result.gsmf, "quiescent")
-            else "as this form fits totals"
-        )
-        print(f"note: {unused} bins were left out, {reason}", file=sys.stderr)
+    modelling.note_unused_rows(data, result)
     for warning in result.verdict.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     print(result.summary(), file=sys.stdout if result.converged else sys.stderr)

@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from diffgal.cosmology import Cosmology
-from diffgal.errors import InputError
 from diffgal.inference.noise import ErrorModel
-from diffgal.inference.parametrisation import Components, Parametrisation
+from diffgal.inference.parametrisation import Parametrisation
+from diffgal.inference.result import Result
 from diffgal.inference.text import aligned
-from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.measurements import Measurements
 
 if TYPE_CHECKING:
@@ -53,13 +51,11 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(Result):
     """The most probable intrinsic mass function, with a normal (Laplace) approximation to its posterior.
 
     Attributes:
         position, position_covariance: In the coordinates of `ParameterSpace`.
-        data: The rows that were fitted, with no galaxy counted twice.
-        predicted: Each row's model log10 φ, with its survey's offsets.
         pulls: Data minus model, in units of each row's whole error.
         chi_square: Of the correlated, heavy-tailed errors.
     """
@@ -78,21 +74,17 @@ class Fit:
     def converged(self) -> bool:
         return not self.verdict.failures
 
-    @property
-    def names(self) -> list[str]:
-        """The free parameters, in the order of `covariance`."""
-        return self.parametrisation.space.names
+    def _centre(self) -> np.ndarray:
+        return self.parametrisation.space.at(self.position)
 
-    @cached_property
-    def values(self) -> dict[str, float]:
-        """Every parameter, fixed ones too."""
-        space = self.parametrisation.space
-        best = space.fixed | dict(zip(self.names, space.at(self.position).tolist(), strict=True))
-        return {parameter.name: best[parameter.name] for parameter in space.parameters}
+    def _sample(self, count: int, random: np.random.Generator) -> np.ndarray:
+        deviates = random.standard_normal((count, len(self.position)))
+        steps = deviates @ np.linalg.cholesky(self.position_covariance).T
+        return self.parametrisation.space.at(self.position + steps)
 
     @cached_property
     def covariance(self) -> np.ndarray:
-        """Of the free parameters, shape (free, free)."""
+        """Of the free parameters, in the order of `names`."""
         step = 1e-5
         ends = [self.parametrisation.space.at(self.position + side) for side in (-step, step)]
         slopes = (ends[1] - ends[0]) / (2 * step)
@@ -102,35 +94,6 @@ class Fit:
     def errors(self) -> dict[str, float]:
         """The standard error of each free parameter."""
         return dict(zip(self.names, np.sqrt(np.diag(self.covariance)).tolist(), strict=True))
-
-    @cached_property
-    def _components(self) -> Components:
-        return self.parametrisation.at(self.values)
-
-    @property
-    def gsmf(self) -> MassFunction:
-        """The intrinsic function, which is `extrapolated` beyond the data's reach."""
-        return self._components.gsmf
-
-    @property
-    def scatter(self) -> Scatter:
-        return self._components.scatter
-
-    @property
-    def cosmo(self) -> Cosmology:
-        return self._components.cosmo
-
-    def sample(self, count: int = 200, seed: int = 0) -> dict[str, np.ndarray]:
-        """Draws of the free parameters from the Laplace approximation, each of shape (count,)."""
-        if count < 1:
-            raise InputError(f"can't make {count} draws; ask for 1 or more")
-        deviates = np.random.default_rng(seed).standard_normal((count, len(self.position)))
-        positions = self.position + deviates @ np.linalg.cholesky(self.position_covariance).T
-        return dict(zip(self.names, self.parametrisation.space.at(positions).T, strict=True))
-
-    def draws(self, count: int = 200, seed: int = 0) -> MassFunction:
-        """Draws of `gsmf`, as one pytree whose leaves have a leading axis of `count`, for `jax.vmap`."""
-        return self.parametrisation.at(self.sample(count, seed)).gsmf
 
     @property
     def residuals(self) -> dict[str, SurveyResiduals]:

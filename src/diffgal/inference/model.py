@@ -220,7 +220,8 @@ def _check_components(central: Components) -> None:
     widest = float(np.max(_total_scatter(central.scatter, np.linspace(0, 10, 11))))
     if not widest <= MAX_SCATTER:
         raise InputError(
-            f"σ_SHMR and σ_ran reach {widest:.2f} dex in quadrature, over the limit of {MAX_SCATTER}; lower one"
+            f"σ_SHMR and σ_ran reach {widest:.2f} dex in quadrature, "
+            f"over the limit of {MAX_SCATTER}; lower one"
         )
 
 

@@ -43,7 +43,7 @@ class Optimum:
         return self.gain < _GAIN_TOLERANCE
 
     def holds(self, position: np.ndarray, cost: float) -> bool:
-        """Whether a point is within a standard deviation of this optimum, at the cost that its bowl predicts."""
+        """Whether a point is within a standard deviation of this optimum, and on its bowl."""
         offset = position - self.position
         rise = offset @ self.hessian @ offset / 2
         return bool(rise < 0.5 and abs(cost - self.cost - rise) < _SAME_OPTIMUM)
@@ -151,14 +151,18 @@ def one_blas_thread() -> Any:
 
 
 def search(
-    objective: Objective, size: int, starts: int, seed: int, on_start: Callable[[], None] = lambda: None
+    objective: Objective,
+    size: int,
+    starts: int,
+    seed: int,
+    on_start: Callable[[int], None] = lambda done: None,
 ) -> Search:
     """Descend from each of the `starting_points`."""
     ends: list[Optimum] = []
     for start in starting_points(size, starts, seed):
         with one_blas_thread():
             ends.append(_settle(objective, start, ends))
-        on_start()
+        on_start(len(ends))
     optima: list[Optimum] = []
     for end in sorted(ends, key=lambda end: end.cost):
         if not optima or (end.converged and end.cost > optima[-1].cost + _SAME_OPTIMUM):

@@ -27,6 +27,7 @@ from diffgal.inference.nuts import BLOCK, stepper
 from diffgal.inference.optimise import Objective, Optimum, one_blas_thread, search, whitening
 from diffgal.inference.report import MAX_R_HAT, MIN_ESS, WIDENING
 
+STATE_VERSION = 1
 MAX_TOTAL_DRAWS = 200_000
 STATISTICS = ("potential", "energy", "diverging", "acceptance_rate", "n_steps", "tree_depth", "step_size")
 

@@ -1,7 +1,7 @@
 """From a sampler's final state to named draws and a report."""
 
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,9 @@ from scipy import special
 from diffgal.errors import InputError
 from diffgal.inference import diagnostics
 from diffgal.inference.model import Model
+from diffgal.inference.noise import ErrorModel
 from diffgal.inference.parametrisation import Parametrisation
+from diffgal.inference.posterior import Posterior
 from diffgal.inference.report import QUANTILES, Estimate, Identification, Report
 from diffgal.inference.sampler import STATISTICS, State
 from diffgal.measurements import Measurements
@@ -21,27 +23,14 @@ _REPORTED_REDSHIFTS = np.array([0.0, 1.0, 3.0, 6.0])
 _PRIOR_DRAWS = 20_000
 
 
-@dataclass(frozen=True, eq=False)
-class Run:
-    """A finished run. Arrays have leading shape (chains, draws).
-
-    Attributes:
-        parametrisation: Turns values into a mass function, whose reach is that of the data.
-        draws: Of the free parameters, by name.
-        sample_stats: Under ArviZ's names. `lp` is up to a constant, in the coordinates of `ParameterSpace`.
-        log_likelihood: Of each row, for "gsmf" and each term.
-        predicted: Each bin's model log10 φ, with its survey's offsets.
-    """
-
-    parametrisation: Parametrisation
-    draws: dict[str, np.ndarray]
-    sample_stats: dict[str, np.ndarray]
-    log_likelihood: dict[str, np.ndarray]
-    predicted: np.ndarray
-    report: Report
-
-
-def summarise(model: Model, rows: Measurements, state: State) -> Run:
+def summarise(
+    model: Model,
+    rows: Measurements,
+    state: State,
+    errors: ErrorModel,
+    term_data: dict[str, dict[str, np.ndarray]],
+    settings: dict[str, Any],
+) -> Posterior:
     """The draws of a state of `sample`, with their report. `rows` is the second result of `build_model`."""
     positions, space = state["positions"], model.space
     if not positions.size:
@@ -71,7 +60,10 @@ def summarise(model: Model, rows: Measurements, state: State) -> Run:
         name: state[name] for name in STATISTICS if name != "potential"
     }
     calibrated = model.parametrisation.calibrated(rows, {name: np.median(draws[name]) for name in draws})
-    return Run(calibrated, draws, statistics, log_likelihood, predicted, report)
+    central = np.median(predicted, axis=(0, 1)).astype(float)
+    return Posterior(
+        calibrated, draws, statistics, log_likelihood, rows, central, errors, term_data, settings, report
+    )
 
 
 @jax.jit
@@ -80,7 +72,8 @@ def _evaluate_chunk(model: Model, positions: jax.Array) -> tuple[dict[str, jax.A
         values = model.space.values(position)
         predicted = model.predict(values)
         rows = {"gsmf": model.noise.pointwise(predicted), **model.term_rows(values)}
-        return rows, predicted, model.noise.chi_square(predicted)
+        # Single precision halves the largest arrays of a run.
+        return jax.tree.map(jnp.float32, (rows, predicted, model.noise.chi_square(predicted)))
 
     return jax.lax.map(one, positions)
 
@@ -153,4 +146,4 @@ def _terms_depend_on(model: Model, prefix: str, position: np.ndarray) -> bool:
         return False
     moved = position + 0.5 * np.char.startswith(model.space.names, prefix)
     log_likelihood = _evaluate(model, np.stack([position, moved]))[0]
-    return any(not np.allclose(*log_likelihood[term.name], rtol=1e-10, atol=0) for term in model.terms)
+    return any(not np.allclose(*log_likelihood[term.name], rtol=1e-6, atol=0) for term in model.terms)

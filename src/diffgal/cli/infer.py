@@ -1,0 +1,135 @@
+"""`diffgal infer`: the posterior of the intrinsic mass function and of its scatter."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from diffgal.cli import model_options as modelling
+from diffgal.cli import table_options as reading
+from diffgal.io.atomic import check_output
+
+_FIGURES = ".png, .pdf or .svg"
+
+
+def command(
+    sources: reading.Sources = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the draws to .nc. If the run is stopped, the same command resumes it.",
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Draw the predicted mass functions to {_FIGURES}.")
+    ] = None,
+    plot_corner: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a corner plot.")] = None,
+    plot_scatter: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw both widths against redshift.")
+    ] = None,
+    form: modelling.FormOption = "rp25",
+    kernel: modelling.KernelOption = "gaussian",
+    priors: modelling.PriorsOption = None,
+    prior: modelling.PriorOption = None,
+    floor: modelling.FloorOption = 0.05,
+    growth_prior: modelling.GrowthPriorOption = True,
+    chains: Annotated[int, typer.Option(help="How many chains.")] = 4,
+    warmup: Annotated[int, typer.Option(help="Transitions of each chain that tune the sampler.")] = 300,
+    draws: Annotated[
+        int | None, typer.Option(help="Kept from each chain; by default, until the run has converged.")
+    ] = None,
+    target_accept: Annotated[float, typer.Option(help="Nearer 1 gives fewer divergences.")] = 0.9,
+    sensitivity: Annotated[bool, typer.Option(help="Sample again under a wider prior on the shape.")] = True,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same draws.")] = 0,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+    imf: reading.ImfOption = None,
+    h: reading.HubbleOption = None,
+    omega_m: reading.OmegaMOption = None,
+    layout: reading.LayoutOption = None,
+    columns: reading.ColumnsOption = None,
+    redshift: reading.RedshiftOption = None,
+    population: reading.PopulationOption = None,
+    survey: reading.SurveyOption = None,
+    bin_width: reading.BinWidthOption = None,
+    phi_scale: reading.PhiScaleOption = None,
+    zero_errors: reading.ZeroErrorsOption = None,
+    part: reading.PartOption = None,
+) -> None:
+    """Sample the intrinsic mass function and its scatter, and say what the data constrain."""
+    import jax
+
+    from diffgal.inference.noise import ErrorModel
+    from diffgal.inference.posterior import Posterior
+    from diffgal.inferring import infer
+    from diffgal.io.posterior_file import POSTERIOR_SUFFIXES
+
+    if output:
+        check_output(output, POSTERIOR_SUFFIXES)
+    wanted = (
+        (plot, Posterior.plot),
+        (plot_corner, Posterior.plot_corner),
+        (plot_scatter, Posterior.plot_scatter),
+    )
+    if figures := [(path, draw) for path, draw in wanted if path]:
+        from diffgal.plots.style import FIGURE_SUFFIXES, save_figure
+
+        for path, _ in figures:
+            check_output(path, FIGURE_SUFFIXES)
+    given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
+    data = reading.read_sources(
+        sources,
+        imf=imf,
+        h=h,
+        omega_m=omega_m,
+        layout=layout,
+        columns=columns,
+        redshift=redshift,
+        population=population,
+        survey=survey,
+        bin_width=bin_width,
+        phi_scale=phi_scale,
+        zero_errors=zero_errors,
+        extension=part,
+    )
+    leads = jax.process_index() == 0
+    checkpoint = output and output.with_name(f"{output.name}.checkpoint.npz")
+    if checkpoint is None:
+        print("note: without -o the draws are not kept, and the run can't be resumed", file=sys.stderr)
+    elif checkpoint.exists():
+        print(f"note: found the checkpoint {checkpoint}", file=sys.stderr)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="diffgal infer: ")  # The report says the same.
+        posterior = infer(
+            data,
+            form=form,
+            scatter=kernel,
+            priors=given,
+            errors=errors,
+            growth_prior=growth_prior,
+            checkpoint=checkpoint,
+            progress=leads and not quiet,
+            chains=chains,
+            warmup=warmup,
+            draws=draws,
+            target_accept=target_accept,
+            sensitivity=sensitivity,
+            seed=seed,
+        )
+    if leads:
+        if output and checkpoint:
+            posterior.save(output)
+            checkpoint.unlink()
+            print(f"wrote {output}", file=sys.stderr)
+        modelling.note_unused_rows(data, posterior)
+        print(posterior.summary())
+        for path, draw in figures:
+            save_figure(draw(posterior), path)
+            print(f"drew {path}", file=sys.stderr)
+    if not posterior.converged:
+        print(f"error: the run has not converged: {'; '.join(posterior.report.problems)}", file=sys.stderr)
+        raise typer.Exit(1)
