@@ -34,6 +34,8 @@ from diffgal.tracks import Track, growth_rate, halo_mass, stellar_mass, track
 __version__ = "0.1.0"
 
 _ON_FIRST_USE = {
+    "track_grid": "grids.grid",
+    "load_result": "loading",
     "read_gsmf": "io.gsmf_tables",
     "read_catalog": "io.catalogs",
     "fit": "fitting",

@@ -30,6 +30,7 @@ _LIMITS = {
     "n_s": (0.0, 2.0),
     "sigma8": (0.01, 5.0),
 }
+COSMOLOGICAL = tuple(_LIMITS)
 
 _Method = Callable[["Cosmology", Numeric], Array]
 

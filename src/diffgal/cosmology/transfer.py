@@ -1,4 +1,4 @@
-"""The matter transfer function of Eisenstein & Hu (1998), with baryon wiggles. Equation numbers are theirs."""
+"""Eisenstein & Hu's (1998) matter transfer function, with baryon wiggles and their equation numbers."""
 
 import math
 

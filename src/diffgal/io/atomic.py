@@ -24,6 +24,12 @@ def check_output(path: Path, suffixes: Iterable[str]) -> None:
         raise InputError(f"can't write {str(path)!r}: its folder is read-only; choose another")
 
 
+def flush_to_disk(path: Path) -> None:
+    """Return once the file would survive a crash of the machine."""
+    with path.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which replaces `path` only if the block finishes."""
@@ -31,6 +37,5 @@ def atomic_path(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".diffgal-") as folder:
         scratch = Path(folder) / path.name
         yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
+        flush_to_disk(scratch)
         scratch.replace(target)

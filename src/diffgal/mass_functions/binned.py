@@ -12,10 +12,10 @@ from diffgal.calibration import beyond
 from diffgal.errors import InputError
 from diffgal.mass_functions.base import MassFunction
 from diffgal.mass_functions.schechter import log_schechter
-from diffgal.numerics.arrays import Numeric, as_float, log10_sum
+from diffgal.numerics.arrays import Numeric, as_float, log10_sum, stored
 from diffgal.numerics.interpolation import cubic, take
 from diffgal.numerics.quadrature import log_integral_above
-from diffgal.numerics.tables import Table
+from diffgal.numerics.tables import Table, confine_redshift
 
 
 def _floats(values: Numeric) -> tuple[float, ...]:
@@ -39,14 +39,13 @@ def between_centres(centres: tuple[float, ...], values: Numeric, z: Array) -> Ar
 
 @dataclass(frozen=True)
 class _TableOfBins(Table):
-    """A row a bin. The usual cubic in z would round off the kinks at the bins' centres, by 0.01 dex."""
+    """Four rows on a line between each two bins. The usual lattice in z would round off the kinks."""
 
     centres: tuple[float, ...]
 
-    def _at_node(self, node: Array, keep_sign: bool = False) -> Array:
-        below, share = bracket(self.centres, self.z)
-        flat, count = self.values.ravel(), self.lattice.count
-        return (1 - share) * take(flat, below * count + node) + share * take(flat, (below + 1) * count + node)
+    def _rows(self) -> tuple[Array, tuple[int, ...], tuple[Array, ...]]:
+        below, share = bracket(self.centres, confine_redshift(self.z)[0])
+        return 4 * self.lattice.count * below, (self.lattice.count,), (3 * share,)
 
 
 class BinnedSchechter(MassFunction):
@@ -94,7 +93,9 @@ class BinnedSchechter(MassFunction):
         return log_integral_above(self._log_phi_in(every_bin, self.lattice.nodes), self.lattice.step)
 
     def _ranks(self, z: Array, points: int) -> Table:
-        return _TableOfBins(self._ranks_by_bin(), self.lattice, z, False, self.redshifts)
+        ranks, share = self._ranks_by_bin()[:, None], np.linspace(0, 1, 4)[:, None]
+        rows = ((1 - share) * ranks[:-1] + share * ranks[1:]).reshape(-1, self.lattice.count)
+        return _TableOfBins(stored(rows), self.lattice, z, False, self.redshifts)
 
     def _log_n_in(self, index: Array, log_m: Array) -> Array:
         ranks, (first, t) = self._ranks_by_bin().ravel(), self.lattice.stencil(log_m)

@@ -11,9 +11,8 @@ from diffgal.errors import known_name
 from diffgal.mass_functions.base import MassFunction
 from diffgal.mass_functions.parameters import Evolving, Parameter, as_parameter, value_at
 from diffgal.mass_functions.schechter import log_schechter
+from diffgal.measurements import POPULATIONS
 from diffgal.numerics.arrays import Numeric, log10_sum
-
-POPULATIONS = ("all", "star_forming", "quiescent")
 
 # The paper states no range of mass; this is about what its surveys cover.
 _CALIBRATION = Calibration("Rodríguez-Puebla et al. 2025", z_range=(0.0, 9.0), log_mass_range=(7.0, 12.0))

@@ -34,6 +34,13 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def on_host(array: Any) -> bool:
+    """Whether NumPy can read an array now, without a copy from another device."""
+    if isinstance(array, np.ndarray):
+        return True
+    return not is_traced(array) and [device.platform for device in array.devices()] == ["cpu"]
+
+
 def confine(value: Array, low: float, high: float, stand_in: float) -> tuple[Array, Array]:
     """Return the value with `stand_in` wherever it is NaN or out of bounds, and where it was good."""
     good = (value >= low) & (value <= high)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffgal.numerics.arrays import is_traced
+from diffgal.numerics.arrays import is_traced, on_host
 
 _SHORT_LENGTHS = (16, 128, 256, 8192, 65536)
 _BLOCK_POINTS = 1 << 21
@@ -43,15 +43,11 @@ def _padded(array: np.ndarray, length: int) -> np.ndarray:
     return padded
 
 
-def _on_host(array: Any) -> bool:
-    return isinstance(array, np.ndarray) or [device.platform for device in array.devices()] == ["cpu"]
-
-
 def call_in_blocks(function: Callable[..., Any], into: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     """`function(*arguments)`, where `into(buffers, *arguments)` is the same, writing over a past result."""
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray | jax.Array)]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    if not shape or 0 in shape or is_traced(arguments) or not all(map(_on_host, arrays)):
+    if not shape or 0 in shape or is_traced(arguments) or not all(map(on_host, arrays)):
         return function(*arguments)
     rows, width = shape[0], math.prod(shape[1:])
     on_cpu = jax.default_backend() == "cpu"

@@ -151,7 +151,7 @@ class Table:
 def tabulate(on_lattice: Callable[[Array], Any], lattice: Lattice, z: Array, points: int) -> Any:
     """Build a `Table`, or a tuple of them, for `points` look-ups at the redshifts z.
 
-    `on_lattice` takes redshifts of shape (rows, 1) and returns values that broadcast to (rows, lattice.count).
+    `on_lattice` takes redshifts of shape (rows, 1) and gives values that broadcast to (rows, nodes).
     """
     own_rows = has_own_rows(z, lattice, points)
     rows = confine_redshift(z)[0] if own_rows else jnp.minimum(_REDSHIFT_LATTICE.nodes**2 - 1, MAX_REDSHIFT)

@@ -1,0 +1,1 @@
+"""Tracks over sweeps of parameters and over posterior draws, computed and stored in blocks."""
