@@ -10,9 +10,10 @@ from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
 from diffgal.calibration import Calibration, beyond
-from diffgal.links.distribution import SCORES, RankDistribution, distributions, probability_below
-from diffgal.numerics.arrays import Numeric, as_float, finite, nan_unless
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.links.distribution import SCORES, RankDistribution, probability_below
+from diffgal.links.table import rank_at, tabulate_ranks
+from diffgal.numerics.arrays import Numeric, finite, nan_unless
+from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.roots import solve_monotonic
 from diffgal.numerics.tables import MAX_REDSHIFT, confine_redshift
 
@@ -29,7 +30,7 @@ def confine_link_arguments(log_n0: Array, z: Array, z0: Array) -> tuple[Array, A
     return log_n0, z, z0, good_rank & good_z & good_z0
 
 
-@compiled
+@pointwise
 def score_of(q: Array) -> Array:
     """The normal score of a cumulative probability; NaN unless 0 < q < 1."""
     inside = (q > 0) & (q < 1)
@@ -48,6 +49,8 @@ class Link(eqx.Module):
     default_gsmf: ClassVar[str] = "rp25-observed"
     # Beyond this there is no value at all.
     last_redshift: ClassVar[float] = MAX_REDSHIFT
+    # The starting ranks that long calls tabulate.
+    rank_range: ClassVar[tuple[float, float]] = (-12.0, 4.0)
     # Where there is a value, in words, for the message that refuses anything else.
     domain: ClassVar[str] = f"0 <= z <= {MAX_REDSHIFT:g}"
 
@@ -64,8 +67,8 @@ class Link(eqx.Module):
         """Half of the range that holds the central 68% of their ranks, dex."""
         if type(self).cdf is Link.cdf:
             return nan_unless(~jnp.isnan(self.median(log_n0, z, z0)), jnp.zeros(()))
-        found = distributions(self, log_n0, z, z0)
-        return (found.rank(as_float(1.0)) - found.rank(as_float(-1.0))) / 2
+        table = tabulate_ranks(self, log_n0, z, z0)
+        return (rank_at(1.0, *table) - rank_at(-1.0, *table)) / 2
 
     @pointwise
     def cdf(self, log_n: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
@@ -80,7 +83,14 @@ class Link(eqx.Module):
 
     def quantile(self, q: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """The rank at which `cdf` is q, for 0 < q < 1."""
-        return distributions(self, log_n0, z, z0).rank(score_of(as_float(q)))
+        if type(self).cdf is Link.cdf:
+            return self._normal_quantile(q, log_n0, z, z0)
+        return rank_at(score_of(q), *tabulate_ranks(self, log_n0, z, z0))
+
+    @pointwise
+    def _normal_quantile(self, q: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric) -> Array:
+        (score, inside), (width, known) = finite(score_of(q)), finite(self.width(log_n0, z, z0))
+        return nan_unless(inside & known, self.median(log_n0, z, z0) + width * score)
 
     @pointwise
     def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:

@@ -1,6 +1,8 @@
 """Many short curves at once, each on the same lattice, and continued beyond it as straight lines."""
 
+import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -37,8 +39,15 @@ def read(curves: Array, lattice: Lattice, x: Array) -> Array:
 def invert(curves: Array, lattice: Lattice, target: Array) -> Array:
     """The x at which `read` gives the target, for curves that rise."""
     cell = jnp.sum(curves[..., 1:-1] <= target[..., None], axis=-1, dtype=jnp.int32)
+    return invert_near(functools.partial(_four_nodes, curves), lattice, cell, target)
+
+
+def invert_near(
+    four_nodes: Callable[[Array], list[Array]], lattice: Lattice, cell: Array, target: Array
+) -> Array:
+    """The same, given the step of the lattice that holds x, and the values from any node onwards."""
     first = jnp.clip(cell - 1, 0, lattice.count - 4)
-    around = _four_nodes(curves, first)
+    around = four_nodes(first)
     low = (cell - first).astype(target.dtype)
     left, right = (
         jnp.where(low == 0, around[i], jnp.where(low == 1, *around[i + 1 : i + 3])) for i in (0, 1)

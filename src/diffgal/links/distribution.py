@@ -3,18 +3,15 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from diffgal.links.curves import hold, invert, read
-from diffgal.numerics.arrays import Numeric, as_float, finite, is_traced, nan_unless, stored
-from diffgal.numerics.compilation import compiled
+from diffgal.links.curves import hold, read
+from diffgal.numerics.arrays import finite, nan_unless, stored
 from diffgal.numerics.interpolation import Lattice
 
 # The quantile at score s has the cumulative probability Φ(s).
@@ -25,8 +22,6 @@ MIDDLE = SCORES.count // 2
 NARROWEST = 1e-6
 
 _ANCHORS = Lattice(-4.5, 4.5, 7)
-_BATCH = 32
-_TRACED_AT_ONCE = 2048
 
 
 class RankDistribution(eqx.Module):
@@ -54,30 +49,6 @@ class RankDistribution(eqx.Module):
     def width(self) -> Array:
         """About a standard deviation, dex."""
         return (self.offsets[..., MIDDLE + 2] - self.offsets[..., MIDDLE - 2]) / (4 * SCORES.step)
-
-    @property
-    def has_spread(self) -> Array:
-        """False where every galaxy has the same rank."""
-        return self.width > 3 * NARROWEST
-
-    @compiled
-    def rank(self, score: Array) -> Array:
-        """The quantile at a normal score."""
-        score, known = finite(score)
-        return nan_unless(known & self.valid, self.origin + read(self.offsets, SCORES, score))
-
-    def score(self, log_n: Array) -> Array:
-        """The normal score of a rank. With no spread it is infinite, and positive from the median up."""
-        log_n, known = finite(hold(log_n, -1e3, 1e3))
-        score = invert(self.offsets, SCORES, log_n - self.origin)
-        reached = log_n - self.origin >= self.offsets[..., MIDDLE] - NARROWEST
-        step = jnp.where(reached, jnp.inf, -jnp.inf)
-        return nan_unless(known & self.valid, jnp.where(self.has_spread, score, step))
-
-    @compiled
-    def cdf(self, log_n: Array) -> Array:
-        """The probability of a rank of at most `log_n`."""
-        return probability_below(self.score(log_n))
 
     def then(self, step: Callable[[Array], "RankDistribution"]) -> "RankDistribution":
         """The distribution after a further, independent step.
@@ -115,32 +86,3 @@ def probability_below(score: Array) -> Array:
     """Φ(score), with finite gradients even where the score is infinite or NaN."""
     score, known = finite(hold(score, -40.0, 40.0))
     return nan_unless(known, ndtr(score))
-
-
-@compiled
-def _distribution(source: Any, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
-    return source.distribution(log_n0, z, z0)
-
-
-def distributions(source: Any, log_n0: Numeric, z: Numeric, z0: Numeric) -> RankDistribution:
-    """`source.distribution` for arguments of any size, in bounded memory.
-
-    Its program is slow to compile, so outside `jit` every shape is served by one, a batch at a time.
-    """
-    arrays = [as_float(array) for array in (log_n0, z, z0)]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    count, traced = math.prod(shape), is_traced(source, arrays, jnp.zeros(()))
-    if traced and 0 < count <= _TRACED_AT_ONCE:
-        return _distribution(source, *arrays)
-    xp: Any = jnp if traced else np
-    padding = (0, -count % _BATCH if count else _BATCH)
-    batches = [
-        xp.pad(xp.broadcast_to(xp.asarray(a), shape).ravel(), padding).reshape(-1, _BATCH) for a in arrays
-    ]
-    if traced:
-        found = jax.lax.map(jax.checkpoint(lambda batch: _distribution(source, *batch)), batches)
-    else:
-        each = [_distribution(source, *batch) for batch in zip(*batches, strict=True)]
-        found = jax.tree.map(lambda *parts: np.stack(parts), *each)
-    found = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count].reshape(shape + a.shape[2:]), found)
-    return found if traced else jax.device_put(found)

@@ -15,7 +15,7 @@ from diffgal.halos.concentration import ConcentrationSpread
 from diffgal.halos.spread import PIVOT_RANK, HistorySpread
 from diffgal.links.base import Link, confine_link_arguments
 from diffgal.links.curves import hold
-from diffgal.links.distribution import SCORES, RankDistribution, distributions
+from diffgal.links.distribution import SCORES, RankDistribution
 from diffgal.links.shuffle import (
     RANKS,
     Shuffle,
@@ -25,9 +25,10 @@ from diffgal.links.shuffle import (
     reverse_median,
     slopes_by_rank,
 )
+from diffgal.links.table import share_below, tabulate_ranks
 from diffgal.mass_functions import MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter, as_parameter, value_at
-from diffgal.numerics.arrays import Numeric, as_float, confine, finite, is_traced, nan_unless, stored
+from diffgal.numerics.arrays import Numeric, confine, finite, is_traced, nan_unless, stored
 from diffgal.numerics.compilation import pointwise
 
 SPREADS = {"trees": HistorySpread(), "concentration": ConcentrationSpread()}
@@ -125,7 +126,7 @@ class HaloLink(Link):
         return jnp.where(z >= z0, progenitor, self.descendant_rank(log_mhalo0, z, z0))
 
     def cdf(self, log_n: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
-        return distributions(self, log_n0, z, z0).cdf(as_float(log_n))
+        return share_below(log_n, *tabulate_ranks(self, log_n0, z, z0))
 
     @pointwise
     def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
@@ -190,7 +191,7 @@ class HaloLink(Link):
         late = jnp.where(backwards, stars0 * sigma0[..., None], stars * sigma[..., None])
         widths = as_width(from_halos**2 + (early - late) ** 2 + 2 * spread.forgetting(*clock) * early * late)
 
-        # The stellar scatter is symmetric. One shape has to serve every rank, or the recount would not be exact.
+        # The stellar scatter is symmetric. One shape must serve every rank, for the recount to be exact.
         halo_share = (as_width(from_halos**2) / widths)[..., _PIVOT_NODE]
         lopsidedness = spread.lopsidedness(omega, delta_omega, (sigma + sigma0) / 2) * halo_share**3
         defined = good_halos & good_halos0 & good_stars & good_stars0

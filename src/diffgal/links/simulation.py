@@ -50,6 +50,7 @@ class SimulationLink(Link):
     coefficients: dict[str, Array]
     calibration: ClassVar[Calibration] = Calibration("Torrey et al. 2017", (0.0, 3.0))
     last_redshift: ClassVar[float] = 3.0
+    rank_range: ClassVar[tuple[float, float]] = _PROGENITOR_RANKS
     domain: ClassVar[str] = (
         "z <= 3, progenitors from z0 = 0 with -5.5 <= log n <= -1, and descendants with -4.5 <= log n <= -1"
     )

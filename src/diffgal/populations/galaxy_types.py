@@ -3,6 +3,8 @@
 As in Rodríguez-Puebla et al. (2025, §6.2), the haloes that formed first host the quiescent galaxies.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -12,10 +14,10 @@ from jax import Array
 from diffgal.errors import InputError
 from diffgal.links import HaloLink
 from diffgal.links.base import score_of
-from diffgal.links.distribution import RankDistribution, distributions
+from diffgal.links.table import Ranks, tabulate_ranks
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, is_traced, nan_unless
-from diffgal.numerics.compilation import compiled
+from diffgal.numerics.compilation import pointwise
 from diffgal.tracks import track_ingredients
 
 
@@ -78,10 +80,12 @@ def type_tracks(
     if fraction is not None and not is_traced(fraction) and np.any(np.abs(np.asarray(fraction) - 0.5) > 0.5):
         raise InputError(f"quiescent_fraction = {fraction} must be from 0 to 1")
     halos_alone = eqx.tree_at(lambda link: link.sigma_shmr, halos, as_float(0.0))
-    ranks = distributions(halos_alone, gsmf.log_n(log_mstar0, z0), z, z0)
-    return _type_tracks(*map(as_float, (log_mstar0, z, z0)), fraction, ranks, gsmf, halos)
+    tabulated = tabulate_ranks(halos_alone, gsmf.log_n(log_mstar0, z0), z, z0)
+    fraction_and_flag = _quiescent_fraction(gsmf, log_mstar0, z0) if fraction is None else (fraction, False)
+    return _type_tracks(log_mstar0, *fraction_and_flag, gsmf, halos, *tabulated)
 
 
+@pointwise
 def _quiescent_fraction(gsmf: MassFunction, log_mstar: Array, z: Array) -> tuple[Array, Array]:
     """The fraction, and where it is extrapolated."""
     quiescent, star_forming = gsmf.quiescent, gsmf.star_forming  # type: ignore[attr-defined]
@@ -89,19 +93,17 @@ def _quiescent_fraction(gsmf: MassFunction, log_mstar: Array, z: Array) -> tuple
     return nan_unless(known, jax.nn.sigmoid(LN10 * log_odds)), quiescent.extrapolated(log_mstar, z)
 
 
-@compiled
+@pointwise
 def _type_tracks(
-    log_mstar0: Array,
-    z: Array,
-    z0: Array,
-    given: Array | None,
-    ranks: RankDistribution,
+    log_mstar0: Numeric,
+    fraction: Numeric,
+    unfitted: Numeric,
     gsmf: MassFunction,
     link: HaloLink,
+    *tabulated: Any,
 ) -> TypeTracks:
-    fraction, outside = _quiescent_fraction(gsmf, log_mstar0, z0) if given is None else (given, False)
+    ranks, (log_n0, z, z0) = Ranks(*tabulated), tabulated[2:]
     shape = jnp.broadcast_shapes(log_mstar0.shape, z.shape, z0.shape, fraction.shape)
-    log_n0 = gsmf.log_n(log_mstar0, z0)
     log_mhalo0 = link.halos.log_mass(log_n0, z0)
     centre = jnp.where(
         z >= z0, link.halo_mass(log_mhalo0, z, z0), link.descendant_halo_mass(log_mhalo0, z, z0)
@@ -120,7 +122,9 @@ def _type_tracks(
         History(*(nan_unless(known[index], values[index]) for values in (log_mstar, log_n, log_mhalo)))
         for index in range(len(scores))
     ]
-    outside = outside | link.halo_extrapolated(log_mhalo0, z, z0) | link.spread_extrapolated(log_n0, z, z0)
+    outside = (
+        (unfitted > 0) | link.halo_extrapolated(log_mhalo0, z, z0) | link.spread_extrapolated(log_n0, z, z0)
+    )
     outside = outside | gsmf.extrapolated(log_mstar0, z0) | gsmf.extrapolated(log_mstar[0], z)
     median, lower, upper, star_forming, quiescent = histories
     fraction = jnp.broadcast_to(fraction, shape)

@@ -1,5 +1,7 @@
 """The whole distribution of stellar mass among a galaxy's progenitors or descendants."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,12 +11,13 @@ from jax import Array
 from diffgal.errors import InputError
 from diffgal.links import Link
 from diffgal.links.base import score_of
-from diffgal.links.distribution import RankDistribution, probability_below
+from diffgal.links.distribution import probability_below
+from diffgal.links.table import Ranks
 from diffgal.mass_functions import MassFunction
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import Numeric, as_float, is_traced, nan_unless
-from diffgal.numerics.compilation import compiled
-from diffgal.populations.model import PopulationModel
+from diffgal.numerics.compilation import pointwise
+from diffgal.populations.model import PopulationModel, broadcastable
 
 
 class Population(eqx.Module):
@@ -35,9 +38,8 @@ class Population(eqx.Module):
     survival: Array
     valid: Array
     extrapolated: Array
-    ranks: RankDistribution
-    z: Array
     gsmf: MassFunction
+    _tabulated: tuple[Any, ...]
 
     @property
     def kind(self) -> str:
@@ -46,43 +48,47 @@ class Population(eqx.Module):
 
     def cdf(self, log_m: Numeric) -> Array:
         """The probability of a mass below 10^log_m Msun."""
-        return _cdf(self, as_float(log_m))
+        return _cdf(log_m, self.median, self.gsmf, *self._tabulated)
 
     def pdf(self, log_m: Numeric) -> Array:
         """The probability per dex of mass; NaN where there is no spread."""
-        return _pdf(self, as_float(log_m))
+        return _pdf(log_m, self.median, self.gsmf, *self._tabulated)
 
     def quantile(self, q: Numeric) -> Array:
         """The log10 mass at which `cdf` is q, for 0 < q < 1; NaN if no mass is that common."""
         q = as_float(q)
         if not is_traced(q) and np.any((np.asarray(q) < 0) | (np.asarray(q) > 1)):
             raise InputError(f"q = {q} must be between 0 and 1; divide a percentile by 100")
-        return _mass_at(self, score_of(q))
+        return _mass_at(score_of(q), self.median, self.gsmf, *self._tabulated)
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random log10 masses, of shape `shape` followed by the population's own."""
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        return _mass_at(self, jax.random.normal(key, shape + self.valid.shape))
+        scores = jax.random.normal(key, shape + self.valid.shape)
+        return _mass_at(scores, self.median, self.gsmf, *self._tabulated)
 
 
-@compiled
-def _cdf(of: Population, log_m: Array) -> Array:
+@pointwise
+def _cdf(log_m: Array, median: Array, gsmf: MassFunction, *tabulated: Any) -> Array:
+    ranks = Ranks(*tabulated)
+    score = ranks.score(gsmf.log_n(log_m, ranks.z))
     # The ends of the mass function's lattice stand for all that is beyond them.
-    lattice = of.gsmf.lattice
-    score = of.ranks.score(of.gsmf.log_n(log_m, of.z))
-    score = jnp.where(log_m < lattice.low, jnp.inf, jnp.where(log_m > lattice.high, -jnp.inf, score))
-    return nan_unless(of.valid, probability_below(-score))
+    score = jnp.where(
+        log_m < gsmf.lattice.low, jnp.inf, jnp.where(log_m > gsmf.lattice.high, -jnp.inf, score)
+    )
+    return nan_unless(~jnp.isnan(median), probability_below(-score))
 
 
-@compiled
-def _pdf(of: Population, log_m: Array) -> Array:
-    density = jax.jvp(lambda log_m: _cdf(of, log_m), (log_m,), (jnp.ones_like(log_m),))[1]
-    return nan_unless(of.valid & of.ranks.has_spread & ~jnp.isnan(_cdf(of, log_m)), density)
+@pointwise
+def _pdf(log_m: Array, median: Array, gsmf: MassFunction, *tabulated: Any) -> Array:
+    cdf, density = jax.jvp(lambda m: _cdf(m, median, gsmf, *tabulated), (log_m,), (jnp.ones_like(log_m),))
+    return nan_unless(Ranks(*tabulated).has_spread & ~jnp.isnan(cdf), density)
 
 
-@compiled
-def _mass_at(of: Population, score: Array) -> Array:
-    return of.gsmf.log_mass(of.ranks.rank(-score), of.z)
+@pointwise
+def _mass_at(score: Array, median: Array, gsmf: MassFunction, *tabulated: Any) -> Array:
+    ranks = Ranks(*tabulated)
+    return nan_unless(~jnp.isnan(median), gsmf.log_mass(ranks.rank(-score), ranks.z))
 
 
 def population(
@@ -104,18 +110,16 @@ def population(
             function of z. By default `RandomError()`.
     """
     model = PopulationModel.of(gsmf, link, sigma_ran)
-    log_mstar0, z, z0 = map(as_float, (log_mstar0, z, z0))
-    ranks = model.ranks(model.gsmf.log_n(log_mstar0, z0), z, z0)
-    return Population(*_describe(model, ranks, log_mstar0, z, z0), z, model.gsmf)
+    log_mstar0, z, z0 = broadcastable(log_mstar0=log_mstar0, z=z, z0=z0)
+    tabulated = model.tabulate(log_mstar0, z, z0)
+    median, survival, valid, extrapolated = _describe(log_mstar0, model, *tabulated)
+    return Population(median, survival, valid, extrapolated, model.gsmf, tabulated)
 
 
-@compiled
-def _describe(
-    model: PopulationModel, ranks: RankDistribution, log_mstar0: Array, z: Array, z0: Array
-) -> tuple[Array, Array, Array, Array, RankDistribution]:
-    log_n0 = ranks.origin
-    median = model.gsmf.log_mass(ranks.rank(jnp.zeros(())), z)
+@pointwise
+def _describe(log_mstar0: Array, model: PopulationModel, *tabulated: Any) -> tuple[Array, ...]:
+    ranks, (log_n0, z, z0) = Ranks(*tabulated), tabulated[2:]
+    median = model.gsmf.log_mass(nan_unless(ranks.valid, ranks.median), z)
     valid = ~jnp.isnan(median)
     outside = valid & model.extrapolated(median, z, log_mstar0, log_n0, z0)
-    survival = nan_unless(valid, model.link.survival(log_n0, z, z0))
-    return median, survival, valid, outside, RankDistribution(ranks.origin, ranks.offsets, valid)
+    return median, nan_unless(valid, model.link.survival(log_n0, z, z0)), valid, outside

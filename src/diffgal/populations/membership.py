@@ -1,7 +1,7 @@
 """Each galaxy's probability of being the progenitor or descendant (Wellons & Torrey 2017, eq. 2)."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,104 +11,40 @@ from jax import Array
 
 from diffgal.errors import InputError
 from diffgal.links import Link
-from diffgal.links.curves import continued_cubic, hold, invert
-from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, RankDistribution, probability_below
+from diffgal.links.curves import hold, invert
+from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, probability_below
+from diffgal.links.table import Ranks, RankTable
 from diffgal.mass_functions import MassFunction
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.mass_functions.scatter import standard_deviation
 from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, finite, is_traced, nan_unless, stored
 from diffgal.numerics.compilation import compiled, pointwise
-from diffgal.numerics.interpolation import Lattice, cubic, take
-from diffgal.numerics.tables import confine_redshift, point_count
-from diffgal.populations.model import PopulationModel
+from diffgal.numerics.interpolation import Lattice
+from diffgal.populations.model import PopulationModel, broadcastable
 
-# Rows run from z0 to each end of the link's range, and crowd towards z0, where the distribution has a kink.
-_LATER_ROWS, _EARLIER_ROWS = 32, 128
-_ROWS = _LATER_ROWS + _EARLIER_ROWS
-# Ranks, in widths from the median.
-_DEVIATIONS = Lattice(-8.0, 8.0, 129)
+# Densities are tabulated in u = d / sqrt(1 + (d / _SQUEEZE)^2), where d is in widths from the median.
+_SQUEEZE = 8.0
+_SQUEEZED = Lattice(-7.5, 7.5, 129)
+# Among galaxies rarer than one in a Gpc^3, a far tail is not resolved. Divided by n, it would let one
+# impossible row outweigh a whole catalogue, so there a density (per dex of rank) this low counts as zero.
+_RAREST, _FAINTEST = -9.0, 1e-4
 
 
-class _Scores(eqx.Module):
-    """The normal score of any rank at any redshift, for targets of the shape of `z0`."""
+class _Densities(eqx.Module):
+    """ln of the probability per unit of d; shape (nodes, _SQUEEZED.count)."""
 
-    z0: Array
-    medians: Array
-    widths: Array
-    scores: Array
-    log_n0: Array
-    last_redshift: float = eqx.field(static=True)
-
-    def reader(self, z: Array) -> Callable[[Array], tuple[Array, Array]]:
-        """A function of finite ranks at z, which gives their scores and where those are defined."""
-        z, good = confine(z, 0.0, self.last_redshift, 0.0)
-        later, root0 = z < self.z0, jnp.sqrt(1 + self.z0)
-        span = jnp.where(later, 1, math.sqrt(1 + self.last_redshift)) - root0
-        count = jnp.where(later, _LATER_ROWS, _EARLIER_ROWS).astype(jnp.int32)
-        share = jnp.abs((jnp.sqrt(1 + z) - root0) / jnp.where(span == 0, 1, span))
-        position = stored(standard_deviation(share) * (count - 1))
-        first = jnp.clip(jax.lax.stop_gradient(position).astype(jnp.int32) - 1, 0, count - 4)
-        between = position - first
-        target = np.arange(self.z0.size, dtype=np.int32).reshape(self.z0.shape)
-        row = target * _ROWS + jnp.where(later, 0, _LATER_ROWS).astype(jnp.int32) + first
-        median, width = (
-            cubic([take(values, row + step) for step in range(4)], between)
-            for values in (self.medians, self.widths)
-        )
-        # A row with no distribution has a huge width.
-        good = good & (width > 3 * NARROWEST) & (width < 10)
-        width = jnp.where(good, width, 1)
-
-        def score(log_n: Array) -> tuple[Array, Array]:
-            column, t = _DEVIATIONS.stencil(hold((log_n - median) / width, -1e3, 1e3))
-            corner = row * _DEVIATIONS.count + column
-            around = [
-                cubic(
-                    [take(self.scores, corner + (step * _DEVIATIONS.count + node)) for step in range(4)],
-                    between,
-                )
-                for node in range(4)
-            ]
-            return continued_cubic(around, t), good
-
-        return score
+    ln: Array
 
 
 @compiled
-def _row_redshifts(z0: Array, last: Array) -> Array:
-    """Shape (*z0.shape, _ROWS)."""
-    z0 = finite(z0)[0][..., None]
-    root0 = jnp.sqrt(1 + jnp.abs(z0))
-    shares = np.concatenate([np.linspace(0, 1, count) ** 2 for count in (_LATER_ROWS, _EARLIER_ROWS)])
-    step = shares * (jnp.where(np.arange(_ROWS) < _LATER_ROWS, 1, jnp.sqrt(1 + last)) - root0)
-    return hold(z0 + step * (2 * root0 + step), 0.0, last)
-
-
-def _tabulate(model: PopulationModel, log_n0: Array, z0: Array) -> _Scores:
-    last = model.link.last_redshift
-    ranks = model.ranks(log_n0[..., None], _row_redshifts(z0, last), z0[..., None])
-    return _Scores(*_score_rows(ranks, z0), log_n0, last)
-
-
-@compiled
-def _score_rows(ranks: RankDistribution, z0: Array) -> tuple[Array, Array, Array, Array]:
-    middle, widths = ranks.offsets[..., MIDDLE], ranks.width
-    deviations = (ranks.offsets - middle[..., None]) / jnp.where(ranks.has_spread, widths, 1)[..., None]
-    deviations = jnp.where(ranks.has_spread[..., None], deviations, SCORES.nodes)
-    scores = invert(stored(deviations)[..., None, :], SCORES, _DEVIATIONS.nodes)
-    medians, widths = ranks.origin + middle, jnp.where(ranks.valid, widths, 1e15)
-    z0 = jnp.broadcast_to(confine_redshift(z0)[0], medians.shape[:-1])
-    return z0, medians.ravel(), widths.ravel(), scores.ravel()
-
-
-class _OwnScores(eqx.Module):
-    """The same, from a distribution for each element: for one redshift, or a target for every galaxy."""
-
-    log_n0: Array
-    ranks: RankDistribution
-
-    def reader(self, z: Array) -> Callable[[Array], tuple[Array, Array]]:
-        return lambda log_n: finite(self.ranks.score(log_n))
+def _ln_densities(table: RankTable) -> _Densities:
+    spread = ((table.widths > 3 * NARROWEST) & (table.widths < 1e3))[:, None]
+    deviations = (table.offsets - table.offsets[:, MIDDLE, None]) / jnp.where(
+        spread, table.widths[:, None], 1
+    )
+    curves = stored(jnp.where(spread, deviations, SCORES.nodes))[:, None, :]
+    at = _SQUEEZED.nodes / jnp.sqrt(1 - (_SQUEEZED.nodes / _SQUEEZE) ** 2)
+    score, slope = jax.jvp(lambda at: invert(curves, SCORES, at), (at,), (jnp.ones_like(at),))
+    return _Densities(jnp.log(jnp.maximum(slope, 1e-6) / math.sqrt(2 * math.pi)) - score**2 / 2)
 
 
 class Membership(eqx.Module):
@@ -129,36 +65,40 @@ class Membership(eqx.Module):
     extrapolated: Array
 
 
+@pointwise
 def _membership(
     log_mstar: Array,
-    z: Array,
     volume: Array,
     log_mstar0: Array,
-    z0: Array,
     model: PopulationModel,
-    scores: _Scores | _OwnScores,
+    densities: _Densities,
+    *tabulated: Any,
 ) -> Membership:
+    ranks, (log_n0, z, z0) = Ranks(*tabulated), tabulated[2:]
     log_n, ranked = finite(model.gsmf.log_n(log_mstar, z))
-    score, slope, defined = jax.jvp(scores.reader(z), (log_n,), (jnp.ones_like(log_n),), has_aux=True)
     volume, enclosed = confine(volume, 1e-30, 1e30, 1.0)
-    valid = ranked & defined & enclosed
-    per_galaxy = jnp.exp(jnp.where(valid, -(score**2) / 2 - LN10 * log_n, 0))
-    probability = per_galaxy * jnp.maximum(slope, 0) / (volume * (LN10 * math.sqrt(2 * math.pi)))
+    valid = ranked & ranks.has_spread & enclosed
+
+    deviation = hold((log_n - ranks.median) / ranks.width, -1e3, 1e3)
+    squeezed = stored(deviation * jax.lax.rsqrt(1 + (deviation / _SQUEEZE) ** 2))
+    column, between = _SQUEEZED.stencil(hold(squeezed, _SQUEEZED.low, _SQUEEZED.high))
+    ln_density = stored(ranks.read(densities.ln, column, between))
+    resolved = (jnp.abs(squeezed) < _SQUEEZED.high) & ((log_n > _RAREST) | (ln_density > math.log(_FAINTEST)))
+    per_galaxy = jnp.exp(jnp.where(valid & resolved, ln_density - LN10 * log_n, -1e3))
+
+    score = ranks.score(log_n)
     return Membership(
-        nan_unless(valid, probability),
+        nan_unless(valid, per_galaxy / (LN10 * volume * ranks.width)),
         nan_unless(valid, probability_below(-score)),
         valid & (jnp.abs(score) <= 1),
         valid,
-        valid & model.extrapolated(log_mstar, z, log_mstar0, scores.log_n0, z0),
+        valid & model.extrapolated(log_mstar, z, log_mstar0, log_n0, z0),
     )
 
 
-def _probability(*arguments: Array | eqx.Module) -> Array:
-    return _membership(*arguments).probability  # type: ignore[arg-type]
-
-
-_PADDED = {function: pointwise(function) for function in (_membership, _probability)}
-_UNPADDED = {function: compiled(function) for function in (_membership, _probability)}
+@pointwise
+def _probability(*arguments: Any) -> Array:
+    return _membership(*arguments).probability
 
 
 def checked_volume(volume: Numeric) -> Array:
@@ -194,34 +134,31 @@ class Target:
                 f"a {type(self.model.link).__name__} gives true masses no spread, so no probabilities; use "
                 "the halo or a simulation link, or select a bin with dg.selections"
             )
-        self._table: _Scores | None = None
+        self._light_cone: tuple[Any, ...] | None = None
 
-    def _evaluate(self, function: Callable, log_mstar: Numeric, z: Numeric, volume: Numeric) -> object:
-        columns = as_float(log_mstar), as_float(z), checked_volume(volume), self.log_mstar0, self.z0
-        try:
-            points = point_count(*columns)
-        except ValueError:
-            shapes = ", ".join(str(column.shape) for column in columns)
-            raise InputError(f"log_mstar, z, volume, log_mstar0 and z0 don't broadcast: {shapes}") from None
-        targets, z = point_count(self.log_mstar0, self.z0), columns[1]
-        log_n0 = self.model.gsmf.log_n(self.log_mstar0, self.z0)
-        if z.ndim and targets * _ROWS <= max(_ROWS, points):
-            table = self._table or _tabulate(self.model, log_n0, self.z0)
-            self._table = None if is_traced(table) else table
-            scores: _Scores | _OwnScores = table
+    def _tabulate(self, z: Array, every_z: bool) -> tuple[Any, ...]:
+        table, cell, log_n0, *_ = self.model.tabulate(self.log_mstar0, z, self.z0, every_z=every_z)
+        return _ln_densities(table), table, cell, log_n0
+
+    def _arguments(self, log_mstar: Numeric, z: Numeric, volume: Numeric) -> tuple[Any, ...]:
+        log_mstar, z, volume, *_ = broadcastable(
+            log_mstar=log_mstar, z=z, volume=checked_volume(volume), log_mstar0=self.log_mstar0, z0=self.z0
+        )
+        if z.ndim and self.log_mstar0.size == self.z0.size == 1:
+            # However few the galaxies, so that a row's weight does not depend on its catalogue's length.
+            tables = self._light_cone or self._tabulate(z, every_z=True)
+            self._light_cone = None if is_traced(tables) else tables
         else:
-            scores = _OwnScores(log_n0, self.model.ranks(log_n0, z, self.z0))
-        # Padding would part the galaxies from distributions that are theirs alone.
-        padding = _UNPADDED if log_n0.ndim else _PADDED
-        return padding[function](*columns, self.model, scores)
+            tables = self._tabulate(z, every_z=False)
+        return log_mstar, volume, self.log_mstar0, self.model, *tables, z, self.z0
 
     def weights(self, log_mstar: Numeric, z: Numeric, volume: Numeric) -> Array:
         """As the function `weights`."""
-        return self._evaluate(_probability, log_mstar, z, volume)  # type: ignore[return-value]
+        return _probability(*self._arguments(log_mstar, z, volume))
 
     def membership(self, log_mstar: Numeric, z: Numeric, volume: Numeric) -> Membership:
         """The weights, with each galaxy's place in the population, and flags."""
-        return self._evaluate(_membership, log_mstar, z, volume)  # type: ignore[return-value]
+        return _membership(*self._arguments(log_mstar, z, volume))
 
 
 def weights(

@@ -1,21 +1,25 @@
 """The ingredients of a population, and the distribution of rank that they give."""
 
-import functools
+from pathlib import Path
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffgal.errors import InputError
-from diffgal.links import HaloLink, Link
-from diffgal.links.distribution import RankDistribution, distributions
+from diffgal.links import Link
+from diffgal.links.distribution import RankDistribution
 from diffgal.links.halo import checked_scatter
 from diffgal.links.shuffle import Shuffle, as_width, before_scatter, slopes_by_rank
+from diffgal.links.table import tabulate_ranks
 from diffgal.loading import load_gsmf
 from diffgal.mass_functions import Kernel, MassFunction, RandomError, Scatter
 from diffgal.mass_functions.parameters import Parameter, value_at
-from diffgal.numerics.arrays import finite
+from diffgal.numerics.arrays import Numeric, as_float, finite
 from diffgal.numerics.tables import confine_redshift
+from diffgal.tracks import link_and_halos
 
 
 class PopulationModel(eqx.Module):
@@ -30,10 +34,10 @@ class PopulationModel(eqx.Module):
         cls, gsmf: MassFunction | str | None, link: Link | None, sigma_ran: Parameter | None
     ) -> "PopulationModel":
         """Fill in the defaults, and turn an intrinsic function into an observed one."""
-        link = _default_link() if link is None else link
-        if not isinstance(link, Link):
-            raise InputError(f"link = {link!r} is not a link; give one such as dg.HaloLink()")
-        gsmf = gsmf if isinstance(gsmf, MassFunction) else load_gsmf(gsmf or "rp25-observed")
+        link, halos = link_and_halos(link, None)
+        if not isinstance(gsmf, MassFunction | str | Path | None):
+            raise InputError(f"gsmf is a {type(gsmf).__name__}; give a mass function, its name or its file")
+        gsmf = gsmf if isinstance(gsmf, MassFunction) else load_gsmf(gsmf or "rp25-observed", halos.cosmo)
         if gsmf.kind == "halo":
             raise InputError("a population needs a stellar mass function, not a halo one")
         if gsmf.kind == "true":
@@ -47,13 +51,21 @@ class PopulationModel(eqx.Module):
             raise InputError("a population's sigma_ran is Gaussian: give a number of dex, or a function of z")
         sigma_ran = RandomError() if sigma_ran is None else checked_scatter(sigma_ran, "sigma_ran")
         if gsmf.kind == "intrinsic":
-            sigma_shmr = (link if isinstance(link, HaloLink) else Scatter()).sigma_shmr
-            gsmf = Scatter(sigma_shmr, sigma_ran).apply(gsmf)
+            gsmf = Scatter(halos.sigma_shmr, sigma_ran).apply(gsmf)
         return cls(gsmf, link, sigma_ran)
 
-    def ranks(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
-        """The distribution at z of those with rank `log_n0` at z0, both by this function's kind of mass."""
-        return distributions(self.link if self.sigma_ran is None else self, log_n0, z, z0)
+    @property
+    def last_redshift(self) -> float:
+        return self.link.last_redshift
+
+    @property
+    def rank_range(self) -> tuple[float, float]:
+        return self.link.rank_range
+
+    def tabulate(self, log_mstar0: Array, z: Array, z0: Array, *, every_z: bool = False) -> tuple[Any, ...]:
+        """The arguments of `Ranks`, for ranks by this function's kind of mass at both ends."""
+        source = self.link if self.sigma_ran is None else self
+        return tabulate_ranks(source, self.gsmf.log_n(log_mstar0, z0), z, z0, every_z=every_z)
 
     def distribution(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
         """From measured to true rank at z0, along the link, and back to measured rank at z."""
@@ -76,6 +88,14 @@ class PopulationModel(eqx.Module):
         return outside | self.link.spread_extrapolated(log_n0, z, z0)
 
 
-@functools.cache
-def _default_link() -> HaloLink:
-    return HaloLink()
+def broadcastable(**arguments: Numeric) -> list[Array]:
+    """The arguments as arrays, unless their shapes don't fit together."""
+    arrays = {name: as_float(value) for name, value in arguments.items()}
+    try:
+        np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise InputError(
+            f"these shapes don't broadcast: {shapes}; for a grid, add an axis with [:, None]"
+        ) from None
+    return list(arrays.values())
