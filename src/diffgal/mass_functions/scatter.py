@@ -72,6 +72,14 @@ class Scatter(eqx.Module):
         """Both in quadrature, dex."""
         return standard_deviation(self.shmr(z) ** 2 + self.kernel.variance(z))
 
+    def observed_mixture(self, log_m: Array, z: Array) -> tuple[Array, Array]:
+        """Weights and widths (dex) of the Gaussians about an intrinsic mass, along a new first axis.
+
+        A kernel's trend with mass is read at the intrinsic mass, not at each true one.
+        """
+        weights, widths = self.kernel.mixture(z.reshape((1,) * (log_m.ndim - z.ndim) + z.shape))
+        return weights, standard_deviation(self.shmr(z) ** 2 + (widths * self.kernel.stretch(log_m)) ** 2)
+
     def apply(self, gsmf: MassFunction, kind: str = "observed") -> MassFunction:
         """Add whichever scatters take `gsmf` from its own kind of mass to `kind`."""
         kind = known_name(kind, KINDS, "kind of mass")
