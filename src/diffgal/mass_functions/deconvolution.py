@@ -43,7 +43,6 @@ _STEPS = 12
 _product = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 
 
-@functools.cache
 def _basis() -> np.ndarray:
     """Cubic B-splines at the middle of each cell, shape (cells, knots): none below, the last held above."""
     middles = _MASSES.low + _MASSES.step * (np.arange(_MASSES.count - 1) + 0.5)
@@ -51,7 +50,6 @@ def _basis() -> np.ndarray:
     return (np.maximum(2 - distance, 0) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
 
 
-@functools.cache
 def _prior_precision() -> np.ndarray:
     """Of the offset and the knots' values."""
     steps = [np.diff(np.eye(len(_KNOTS)), order, axis=0) / width for order, width in enumerate(_SMOOTHNESS)]
@@ -122,8 +120,13 @@ def _trusted_limit(miss: Array, precision: Array, origin: Array) -> Array:
 
 
 @compiled
-def _solve(log_phi: Array, kernel: Kernel) -> tuple[Array, Array]:
-    weights, widths = kernel.mixture(jnp.expm1(_ROWS.nodes))
+def _mixture(kernel: Kernel, z: Array) -> tuple[Array, Array]:
+    return kernel.mixture(z)
+
+
+@compiled
+def _solve(log_phi: Array, weights: Array, widths: Array, kernel: Kernel) -> tuple[Array, Array]:
+    """Only the kernel's trend with mass is read, so all Gaussians can share one compilation."""
     good = jnp.all(widths >= 0, axis=0) & jnp.all(log_phi < jnp.inf, axis=1)
     rows = (
         LN10 * jnp.where(good[:, None] & (log_phi > -1e3), log_phi, -1e3),
@@ -208,7 +211,7 @@ def _remove(gsmf: MassFunction, scatters: list[Parameter | Kernel], kind: str) -
     source = gsmf if len(kernels) == 1 else _remove(gsmf, scatters[1:], kind)
     z = np.minimum(np.expm1(np.linspace(_ROWS.low, _ROWS.high, _ROWS.count)), MAX_REDSHIFT)
     log_phi = source.log_phi(np.linspace(_MASSES.low, _MASSES.high, _MASSES.count)[None], z[:, None])
-    shift, limit = _solve(log_phi, kernels[0])
+    shift, limit = _solve(log_phi, *_mixture(kernels[0], z), Gaussian(0.0, mass_slope=kernels[0].mass_slope))
     return Deconvolved(source, shift, limit, gsmf, kernels, kind=kind, calibration=gsmf.calibration)
 
 
