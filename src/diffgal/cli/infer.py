@@ -47,6 +47,10 @@ def command(
     sensitivity: Annotated[bool, typer.Option(help="Sample again under a wider prior on the shape.")] = True,
     seed: Annotated[int, typer.Option(help="The same seed gives the same draws.")] = 0,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+    distributed: Annotated[
+        bool,
+        typer.Option("--distributed", help="Share the chains among the processes of a SLURM or MPI job."),
+    ] = False,
     imf: reading.ImfOption = None,
     h: reading.HubbleOption = None,
     omega_m: reading.OmegaMOption = None,
@@ -63,6 +67,10 @@ def command(
     """Sample the intrinsic mass function and its scatter, and say what the data constrain."""
     import jax
 
+    from diffgal.devices import join_cluster, wait_for_all
+
+    if distributed:
+        join_cluster()
     from diffgal.inference.noise import ErrorModel
     from diffgal.inference.posterior import Posterior
     from diffgal.inferring import infer
@@ -130,6 +138,7 @@ def command(
         for path, draw in figures:
             save_figure(draw(posterior), path)
             print(f"drew {path}", file=sys.stderr)
+    wait_for_all("saved")  # A process that ended early with an error would take the job down.
     if not posterior.converged:
         print(f"error: the run has not converged: {'; '.join(posterior.report.problems)}", file=sys.stderr)
         raise typer.Exit(1)

@@ -15,10 +15,10 @@ from scipy.interpolate import make_interp_spline
 
 from diffgal.cosmology import Cosmology
 from diffgal.inference.overlap import group_rows
-from diffgal.inference.smearing import OUTPUT_STEP, Blurred, mass_lattice, smear
+from diffgal.inference.smearing import OUTPUT_STEP, Blurred, density, mass_lattice, smear
 from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.measurements import Measurements
-from diffgal.numerics.arrays import LN10, Numeric
+from diffgal.numerics.arrays import Numeric
 from diffgal.numerics.compilation import compiled
 
 _REDSHIFT_STEP = 0.11  # in ln(1 + z)
@@ -104,7 +104,7 @@ class Lattice(eqx.Module):
         # A form without parts stands for whichever one population was measured.
         split = hasattr(gsmf, "quiescent") and any(population != "all" for _, population in self.sheets)
         parts = [gsmf.star_forming, gsmf.quiescent] if split else [gsmf]  # type: ignore[attr-defined]
-        phi = jnp.stack([jnp.exp(LN10 * part.log_phi(self.log_m, self.z[:, None])) for part in parts], axis=1)
+        phi = jnp.stack([density(part, self.log_m, self.z[:, None]) for part in parts], axis=1)
         smeared = {
             corrected: smear(
                 phi, self.log_m, self.z, len(self.to_spline), variance, None if corrected else scatter

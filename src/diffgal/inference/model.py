@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -99,19 +101,24 @@ class Model(eqx.Module):
         )
 
     def objective(self) -> Objective:
-        """The cost and its gradient, compiled, for NumPy positions."""
-        on_device = jax.device_put(self)
+        """The cost and its gradient, compiled in float64, for NumPy positions. Threads may share it."""
+        with jax.enable_x64():
+            # Taking the model apart at every call would cost a third as much as the arithmetic.
+            leaves, structure = jax.tree.flatten(jax.device_put(self))
+            example = np.zeros(len(self.space.names))
+            program = _cost_and_gradient.lower(structure, leaves, example).compile()
 
         def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
-            both = np.asarray(_cost_and_gradient(on_device, position))
+            with jax.enable_x64():
+                both = np.asarray(program(leaves, position))
             return (float(both[0]) if np.isfinite(both).all() else np.inf), both[1:]
 
         return objective
 
 
-@jax.jit
-def _cost_and_gradient(model: Model, position: jax.Array) -> jax.Array:
-    cost, gradient = jax.value_and_grad(model.cost)(position)
+@partial(jax.jit, static_argnums=0)
+def _cost_and_gradient(structure: Any, leaves: list[jax.Array], position: jax.Array) -> jax.Array:
+    cost, gradient = jax.value_and_grad(structure.unflatten(leaves).cost)(position)
     return jnp.concatenate([cost[None], gradient])
 
 

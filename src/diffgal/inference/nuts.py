@@ -1,17 +1,20 @@
 """A block of NUTS transitions, on NumPyro's tree builder, for every chain at once."""
 
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import math
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, PartitionSpec
 from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy, velocity_verlet
 
+from diffgal.devices import local_mesh
 from diffgal.inference.geometry import Geometry
 from diffgal.inference.model import Model
+from diffgal.inference.optimise import on_threads
 
 BLOCK = 50
 MAX_TREE_DEPTH = 8
@@ -68,35 +71,53 @@ def _chain_block(
 
 
 _one_chain = jax.jit(_chain_block)
-_all_chains = jax.jit(jax.vmap(_chain_block, in_axes=(None, None, None, 0, 0)))
-
-Stepper = Callable[[Geometry, dict[str, Any], np.ndarray, np.ndarray], dict[str, np.ndarray]]
-"""From a geometry, settings, and each chain's point and seed, to records of shape (chains, BLOCK, ...)."""
 
 
-def stepper(model: Model, vectorised: bool) -> Stepper:
-    """Chains as one vectorised program, or each on its own thread, which JAX runs without Python's lock."""
+@partial(jax.jit, static_argnums=(0, 1))
+def _sharded_chains(mesh: Mesh, vectorised: bool, shared: tuple[Any, ...], *chains: jax.Array) -> dict:
+    def on_one_device(shared: tuple[Any, ...], *chains: jax.Array) -> dict:
+        one = partial(_chain_block, *shared)
+        return jax.vmap(one)(*chains) if vectorised else jax.lax.map(lambda chain: one(*chain), chains)
+
+    split = PartitionSpec("chain")
+    specs = (PartitionSpec(), split, split)
+    # NumPyro's loops start from constants, which the check takes for a change of type.
+    return jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)(
+        shared, *chains
+    )
+
+
+def _threaded_chains(shared: tuple[Any, ...], points: np.ndarray, seeds: np.ndarray) -> dict:
+    program = _one_chain.lower(*shared, points[0], seeds[0]).compile()  # Once, and not by every thread.
+
+    def run(chain: tuple[np.ndarray, np.ndarray]) -> dict[str, np.ndarray]:
+        with jax.enable_x64():  # The setting belongs to a thread.
+            return jax.device_get(program(*shared, *chain))
+
+    records = on_threads(run, zip(points, seeds, strict=True))
+    return jax.tree.map(lambda *chains: np.stack(chains), *records)
+
+
+def run_block(
+    model: Model,
+    geometry: Geometry,
+    settings: dict[str, Any],
+    points: np.ndarray,
+    seeds: np.ndarray,
+    vectorised: bool,
+) -> dict[str, np.ndarray]:
+    """Move every chain from its point, and return records of shape (chains, BLOCK, ...) to every process.
+
+    Chains are dealt out evenly over all devices of all processes. A device runs its share as one vectorised
+    program, or one after another; a lone processor device gives each a thread.
+    """
+    share = math.ceil(len(points) / jax.device_count()) * jax.local_device_count()
+    mine = (jax.process_index() * share + np.arange(share)) % len(points)
     with jax.enable_x64():
-        model = jax.device_put(model)
-    program: list[Any] = []
-
-    def step(geometry: Geometry, settings: dict[str, Any], points: np.ndarray, seeds: np.ndarray) -> dict:
-        with jax.enable_x64():
-            shared = (
-                model,
-                *jax.device_put((geometry, {k: np.asarray(v, float) for k, v in settings.items()})),
-            )
-            if vectorised:
-                return jax.device_get(_all_chains(*shared, points, seeds))
-            if not program:  # Compiled here once, and not by every thread.
-                program.append(_one_chain.lower(*shared, points[0], seeds[0]).compile())
-
-        def run(point: np.ndarray, seed: np.ndarray) -> dict[str, np.ndarray]:
-            with jax.enable_x64():  # The setting belongs to a thread.
-                return jax.device_get(program[0](*shared, point, seed))
-
-        with ThreadPoolExecutor(min(len(points), os.cpu_count() or 1)) as pool:
-            chains = list(pool.map(run, points, seeds))
-        return {name: np.stack([chain[name] for chain in chains]) for name in chains[0]}
-
-    return step
+        shared = (model, geometry, {name: np.asarray(value, float) for name, value in settings.items()})
+        if vectorised or jax.local_device_count() > 1:
+            records = _sharded_chains(local_mesh("chain"), vectorised, shared, points[mine], seeds[mine])
+        else:
+            records = _threaded_chains(shared, points[mine], seeds[mine])
+        records = multihost_utils.process_allgather(jax.device_get(records), tiled=True)
+    return {name: column[: len(points)] for name, column in records.items()}

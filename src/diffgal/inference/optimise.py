@@ -4,7 +4,9 @@ One compiled value-and-gradient serves the whole search, so that there is little
 those of `ParameterSpace`, in which the prior alone has unit curvature.
 """
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,10 +68,17 @@ class Search:
         return sum(cost < self.best.cost + _SAME_OPTIMUM for cost in self.costs)
 
 
+def on_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """`map`, with a thread for each core. JAX runs its programs without Python's lock."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield from pool.map(function, items)
+
+
 def curvature(objective: Objective, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     """The Hessian, by differences of exact gradients."""
     step = 1e-6
-    rows = np.array([objective(position + step * unit)[1] - gradient for unit in np.eye(len(position))])
+    moved = on_threads(objective, position + step * np.eye(len(position)))
+    rows = np.array([slope for _, slope in moved]) - gradient
     return np.nan_to_num((rows + rows.T) / (2 * step), posinf=0.0, neginf=0.0)
 
 
@@ -104,15 +113,19 @@ def _descend(
     return reached[0] if reached else start + steps @ found.x
 
 
-def minimise(objective: Objective, start: np.ndarray, known: Sequence[Optimum] = ()) -> Optimum:
+def minimise(
+    objective: Objective, start: np.ndarray, known: Sequence[Optimum] = (), hessian: np.ndarray | None = None
+) -> Optimum:
     """L-BFGS, preconditioned by the Hessian, which is renewed until an optimum is reached.
 
     Args:
         known: Optima found before. The best lends its Hessian, and a descent that ends in one returns it.
+        hessian: Of a similar problem, to start with.
     """
     known = sorted({optimum for optimum in known if optimum.converged}, key=lambda optimum: optimum.cost)
     position = start
-    hessian = known[0].hessian if known else curvature(objective, position, objective(position)[1])
+    if hessian is None:
+        hessian = known[0].hessian if known else curvature(objective, position, objective(position)[1])
     for _ in range(6):
         end = _descend(objective, position, hessian, known)
         if isinstance(end, Optimum):
@@ -157,12 +170,15 @@ def search(
     seed: int,
     on_start: Callable[[int], None] = lambda done: None,
 ) -> Search:
-    """Descend from each of the `starting_points`."""
-    ends: list[Optimum] = []
-    for start in starting_points(size, starts, seed):
-        with one_blas_thread():
-            ends.append(_settle(objective, start, ends))
-        on_start(len(ends))
+    """Descend from each of the `starting_points`: from the first alone, which then guides the others."""
+    first, *others = starting_points(size, starts, seed)
+    with one_blas_thread():
+        guide = _settle(objective, first, [])
+        ends = [guide]
+        on_start(1)
+        for end in on_threads(lambda start: _settle(objective, start, [guide]), others):
+            ends.append(end)
+            on_start(len(ends))
     optima: list[Optimum] = []
     for end in sorted(ends, key=lambda end: end.cost):
         if not optima or (end.converged and end.cost > optima[-1].cost + _SAME_OPTIMUM):

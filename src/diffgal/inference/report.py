@@ -8,12 +8,12 @@ from diffgal.inference.text import aligned
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
-WIDENING = 2.0
+WIDENING = 3.0
 """The factor on the widths of the shape's priors, in the second run."""
 QUANTILES = (0.025, 0.16, 0.5, 0.84, 0.975)
 
 # A width counts as measured if the data leave less than this share of its prior's range...
-_NARROW = 0.5
+NARROW = 0.5
 # ...and the wider prior on the shape moves it by fewer standard deviations than this.
 _STEADY = 1.0
 
@@ -35,7 +35,9 @@ class Identification(NamedTuple):
         quantiles, prior_quantiles, wide_quantiles: `QUANTILES`, in dex, of the posterior, of the prior, and
             of the posterior under the wider prior on the shape (empty if that was not run).
         narrowing: The 68% range over the prior's, in the prior's normal deviates; 1 if nothing was learnt.
-        direct: Whether any measurement other than the mass functions depends on it.
+        direct: Whether the measurements other than mass functions would narrow it by themselves.
+        allowed: For σ_SHMR, the range in which some shape under the wider prior fits about as well as the
+            best (a 95% profile), within 99% of its own prior; otherwise empty.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Identification(NamedTuple):
     wide_quantiles: tuple[float, ...]
     narrowing: float
     direct: bool
+    allowed: tuple[float, ...] = ()
 
     @property
     def shift(self) -> float | None:
@@ -54,8 +57,8 @@ class Identification(NamedTuple):
     def doubt(self) -> str:
         """Why it is not identified; empty if it is."""
         if not self.direct:
-            return "only the mass functions bear on it, and they can't tell it from the shape of the cut-off"
-        if self.narrowing > _NARROW:
+            return "only the mass functions narrow it, and they can't tell it from the shape of the cut-off"
+        if self.narrowing > NARROW:
             return "its interval is largely the prior's"
         if abs(self.shift or 0) > _STEADY * (self.quantiles[3] - self.quantiles[1]) / 2:
             return "it moves with the prior on the shape"
@@ -117,7 +120,13 @@ class Report:
 
     def __str__(self) -> str:
         rows = [
-            (e.name, *_interval(e.quantiles), f"{e.r_hat:.3f}", f"{e.bulk_ess:.0f}", f"{e.tail_ess:.0f}")
+            (
+                e.name + self._mark(e.name),
+                *_interval(e.quantiles),
+                f"{e.r_hat:.3f}",
+                f"{e.bulk_ess:.0f}",
+                f"{e.tail_ess:.0f}",
+            )
             for e in self.estimates
             if not e.name.startswith(("mass_offset_", "phi_offset_"))
         ]
@@ -125,6 +134,10 @@ class Report:
         if self.widths:
             lines += ["", *self._width_lines()]
         return "\n".join([*lines, "", *self._verdict_lines()])
+
+    def _mark(self, parameter: str) -> str:
+        """A star on a parameter of a width that is not identified at every redshift."""
+        return " *" * any(parameter.startswith(w.name.partition("(")[0]) for w in self.widths if w.doubt)
 
     def _width_lines(self) -> list[str]:
         header = (
@@ -148,10 +161,17 @@ class Report:
             )
             for width in self.widths
         ]
-        notes = [f"Shift is the median's move under a prior on the shape that is {WIDENING:g} times as wide."]
+        shift = f"Shift is the median's move under a prior on the shape that is {WIDENING:g} times as wide."
+        notes = [shift] if self.widths[0].wide_quantiles else []
         for doubt in dict.fromkeys(width.doubt for width in self.widths if width.doubt):
             names = ", ".join(width.name for width in self.widths if width.doubt == doubt)
-            notes.append(f"Not identified, so do not quote as measured: {names}. For each, {doubt}.")
+            notes.append(f"* Not identified, so do not quote as measured: {names}. For each, {doubt}.")
+        notes += [
+            f"With the shape free to follow, any {width.name} from {width.allowed[0]:.2f} to "
+            f"{width.allowed[1]:.2f} fits the data."
+            for width in self.widths
+            if width.allowed
+        ]
         return aligned([header, *rows]) + [line for note in notes for line in textwrap.wrap(note, 100)]
 
     def _verdict_lines(self) -> list[str]:

@@ -1,11 +1,5 @@
 """NUTS on a `Model`, in blocks that can be saved and resumed.
 
-    model, rows = build_model(data, priors=..., terms=...)
-    for block in sample(model, Settings(seed=1), state=saved):  # `saved` is None, or any `block.state`
-        save(block.state)  # a flat dict of NumPy arrays, as np.savez takes
-        show(block.stage, block.done, block.total)
-    run = summarise(model, rows, block.state)  # from diffgal.inference.summary
-
 A state holds everything, the draws too. Resumed with the same model and settings, it gives the very draws of
 an unbroken run; a finished state yields one block, itself. Checking that model and settings are the same is
 the caller's job. `block.total` grows if more draws are needed. Everything runs in float64 by itself.
@@ -14,21 +8,25 @@ the caller's job. `block.total` grows if more draws are needed. Everything runs 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 from diffgal.errors import InputError
 from diffgal.inference import geometry as coordinates
 from diffgal.inference.diagnostics import bulk_ess, r_hat
+from diffgal.inference.identification import wider_prior
 from diffgal.inference.model import Model
-from diffgal.inference.nuts import BLOCK, stepper
+from diffgal.inference.nuts import BLOCK, run_block
 from diffgal.inference.optimise import Objective, Optimum, one_blas_thread, search, whitening
-from diffgal.inference.report import MAX_R_HAT, MIN_ESS, WIDENING
+from diffgal.inference.report import MAX_R_HAT, MIN_ESS
 
 STATE_VERSION = 1
 MAX_TOTAL_DRAWS = 200_000
+MAX_STORED = 500_000_000
+"""Of chains × draws × bins, for each of which a log likelihood is kept."""
 STATISTICS = ("potential", "energy", "diverging", "acceptance_rate", "n_steps", "tree_depth", "step_size")
 
 _STARTS = 8
@@ -85,6 +83,11 @@ class Settings:
                 f"target_accept = {self.target_accept} is out of range; give 0.5 or more, and below 1"
             )
 
+    @property
+    def most_draws(self) -> int:
+        """Of each chain, after which a run that has not converged gives up."""
+        return self.draws or min(max(1000, _MOST_DRAWS // self.chains), MAX_TOTAL_DRAWS // self.chains)
+
 
 class Block(NamedTuple):
     """Where a run stands. `stage` is "fitting", "warm-up", "sampling" or "wider prior"."""
@@ -97,6 +100,15 @@ class Block(NamedTuple):
 
 def sample(model: Model, settings: Settings, state: State | None = None) -> Iterator[Block]:
     """Search for the optimum, tune, draw, and draw again under a wider prior; yield after every block."""
+    if (size := settings.chains * settings.most_draws * len(model.survey)) > MAX_STORED:
+        raise InputError(
+            f"chains × draws × bins could reach {size:.1e}, over the limit of {MAX_STORED:.0e}; "
+            "ask for fewer draws"
+        )
+    with jax.enable_x64():
+        done = multihost_utils.process_allgather(np.array(-1) if state is None else state["done"])
+    if np.ptp(done):
+        raise InputError("the processes see different checkpoints; write to a folder that all of them share")
     run = _Run(model, settings, dict(state) if state is not None else _start(model, settings))
     yield run.block()
     while True:
@@ -138,6 +150,12 @@ def _start(model: Model, settings: Settings) -> State:
     }
 
 
+def _as_first_process_has(arrays: Any) -> Any:
+    """Machines round differently, and all must move their chains in the same coordinates."""
+    with jax.enable_x64():
+        return multihost_utils.broadcast_one_to_all(arrays)
+
+
 def _near(optimum: Optimum, objective: Objective, random: np.random.Generator) -> np.ndarray:
     """A draw of the Laplace approximation, drawn in until it is plausible."""
     offset = whitening(optimum.hessian) @ random.standard_normal(len(optimum.position))
@@ -153,14 +171,18 @@ class _Run:
 
     def __init__(self, model: Model, settings: Settings, state: State) -> None:
         self.model, self.settings, self.state = model, settings, state
-        vectorised = jax.default_backend() != "cpu" if settings.vectorised is None else settings.vectorised
-        self.step = stepper(model, vectorised)
+        self.vectorised = (
+            jax.default_backend() != "cpu" if settings.vectorised is None else settings.vectorised
+        )
         self.warmup_blocks = math.ceil(settings.warmup / BLOCK)
         self.draw_blocks = math.ceil((settings.draws or max(100, _FEWEST_DRAWS / settings.chains)) / BLOCK)
-        widened = model.space.has_role("shape") & [not prior.flat for prior in model.space.priors.values()]
-        self.wide_widths = np.where(widened, WIDENING, 1.0)
-        wanted = settings.sensitivity and widened.any() and model.space.has_role("scatter").any()
-        self.wide_blocks = wanted * (_WIDE_TUNING_BLOCKS + math.ceil(_WIDE_DRAWS / settings.chains / BLOCK))
+        self.wide_widths = wider_prior(model.space)
+        wanted = (
+            settings.sensitivity and (self.wide_widths > 1).any() and model.space.has_role("scatter").any()
+        )
+        self.wide_blocks = int(wanted) * (
+            _WIDE_TUNING_BLOCKS + math.ceil(_WIDE_DRAWS / settings.chains / BLOCK)
+        )
 
     def block(self) -> Block:
         state = self.state
@@ -192,7 +214,10 @@ class _Run:
 
     def _move(self, gain: float, wide: bool = False) -> dict[str, np.ndarray]:
         """One block of every chain. `gain` is how quickly the step adapts; zero for draws that are kept."""
-        state, geometry = self.state, coordinates.from_arrays(self.state)
+        state = self.state
+        geometry, position, log_step = _as_first_process_has(
+            (coordinates.from_arrays(state), state["position"], state["log_step"])
+        )
         state["done"] = np.array(state["done"] + 1)
         seeds = np.random.SeedSequence([self.settings.seed, int(state["done"])]).generate_state(
             self.settings.chains
@@ -201,9 +226,9 @@ class _Run:
             "prior_widths": self.wide_widths if wide else np.ones_like(self.wide_widths),
             "gain": gain,
             "target_accept": 1 - (1 - self.settings.target_accept) / 2.5 ** state["restarts"],
-            "log_step": state["log_step"],
+            "log_step": log_step,
         }
-        record = self.step(geometry, tuning, geometry.point(state["position"]), seeds)
+        record = run_block(self.model, geometry, tuning, geometry.point(position), seeds, self.vectorised)
         record["positions"] = geometry.position(record["point"])
         state["position"] = record["positions"][:, -1]
         if gain:
@@ -244,11 +269,9 @@ class _Run:
             state |= {"restarts": np.array(state["restarts"] + 1), "tuned": np.array(self.warmup_blocks - 1)}
             state["log_step"] = np.array(state["log_step"] + math.log(0.7))
         elif draws.shape[1] >= self.draw_blocks * BLOCK:
-            exhausted = draws[..., 0].size >= _MOST_DRAWS and draws.shape[1] >= 1000
+            exhausted = draws.shape[1] >= self.settings.most_draws
             state["drawn"] = np.array(
-                not automatic
-                or exhausted
-                or (r_hat(draws).max() < MAX_R_HAT and bulk_ess(draws).min() >= MIN_ESS)
+                exhausted or (r_hat(draws).max() < MAX_R_HAT and bulk_ess(draws).min() >= MIN_ESS)
             )
 
     def _draw_wide(self) -> None:

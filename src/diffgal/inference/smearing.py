@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.mass_functions import Convolved, Gaussian, Scatter
-from diffgal.numerics.arrays import LN10
+from diffgal.mass_functions import RP25, Convolved, Gaussian, MassFunction, Scatter
+from diffgal.numerics.arrays import LN10, stored
 
 _STEP = 0.07  # dex; resolves cut-offs as sharp as β = 6
 _STRIDE = 2
@@ -32,8 +32,10 @@ def _windows(values: Array, blocks: int, width: int) -> Array:
 
 def _band(taps: Array, stride: int) -> Array:
     """One block of the convolution's matrix, whose rows are `taps` moved along by `stride`."""
-    last = _CHUNK - stride
-    return jnp.stack([jnp.pad(taps, [(0, 0), (at, last - at)]) for at in range(0, _CHUNK, stride)], axis=1)
+    rows, width = _CHUNK // stride, taps.shape[-1] + _CHUNK - stride
+    # Repeats that are `stride` longer than a row slip by that much in each.
+    repeats = jnp.tile(stored(jnp.pad(taps, [(0, 0), (0, _CHUNK)])), rows)
+    return repeats[:, : rows * width].reshape(-1, rows, width)
 
 
 def _convolve(values: Array, taps: Array, stride: int) -> Array:
@@ -92,6 +94,15 @@ def smear(
     stretched = (widths[..., None] * scatter.kernel.stretch(log_m))[..., sources]
     taps = jnp.sum(weights[..., None, None] * _gaussian(offsets, stretched**2, _STEP), axis=0)
     return jnp.einsum("zpot,zot->zpo", _blur(phi, variance, _STEP, 32)[..., sources], taps)
+
+
+def density(gsmf: MassFunction, log_m: Array | np.ndarray, z: Array | np.ndarray) -> Array:
+    """φ, Mpc^-3 dex^-1, at masses and redshifts that are known to be in range."""
+    # Summing the default form's components here saves taking their logarithm only to undo it.
+    logs = gsmf.log_components(log_m, z) if type(gsmf) is RP25 else [gsmf.log_phi(log_m, z)]
+    return jnp.broadcast_to(
+        sum(jnp.exp(LN10 * log) for log in logs), jnp.broadcast_shapes(log_m.shape, z.shape)
+    )
 
 
 class Blurred(Convolved):

@@ -65,6 +65,10 @@ class RP25(MassFunction):
         return replace(self, population="quiescent", calibration=calibration)
 
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
+        return log10_sum(*self.log_components(log_m, z))
+
+    def log_components(self, log_m: Numeric, z: Numeric) -> list[Array]:
+        """log φ of each of this population's components, with no check of the arguments."""
         alpha, beta = value_at(self.alpha, z), value_at(self.beta, z)
         log_x = log_m - value_at(self.log_mc, z)
         terms = []
@@ -84,7 +88,7 @@ class RP25(MassFunction):
                     log_x_q, norm + value_at(self.d_q3, z), slope, beta + value_at(self.d_beta_q3, z)
                 ),
             ]
-        return log10_sum(*terms)
+        return terms
 
 
 # From the authors' public release, MatchA. These are separate fits, which do not convolve into each other.

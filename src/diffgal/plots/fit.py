@@ -1,5 +1,6 @@
 """A fit against its data, a panel for each range of redshift, with residuals."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from diffgal.inference.fit_result import Fit
+from diffgal.inference.result import Result
 from diffgal.measurements import POPULATIONS, Measurements
 from diffgal.plots.measurements import _EDGES, _draw, _style
 from diffgal.plots.style import LOG_MSTAR, LOG_PHI, paper_style, plain_text
@@ -26,9 +27,13 @@ _LABELS = {
     "intrinsic": "model, intrinsic",
 }
 _RESIDUAL_RANGE = 0.8  # dex
+_SHADES = ("0.9", "0.68")
+
+Bands = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
+"""From masses and redshifts to two labelled ranges of log φ, the wider first; shapes (2, z, masses)."""
 
 
-def _curves(fit: Fit, log_m: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
+def _curves(fit: Result, log_m: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
     """log φ of shape (z, masses), by key of `_CURVES`."""
     observed = fit.scatter.apply(fit.gsmf)
     functions = {"intrinsic": fit.gsmf, "all": observed}
@@ -45,7 +50,7 @@ def _series(panel: Measurements) -> list[tuple[str, str, Measurements]]:
     return [(name, part, panel[(panel.survey == name) & (panel.population == part)]) for name, part in pairs]
 
 
-def plot_fit(fit: Fit) -> Figure:
+def plot_fit(fit: Result, bands: Bands | None = None) -> Figure:
     """Curves are at the stated redshift. Each residual is from its own bin's and survey's prediction."""
     data = fit.data
     # A miss past the strip is drawn at its edge.
@@ -55,6 +60,7 @@ def plot_fit(fit: Fit) -> Figure:
     z = np.array([np.median(middle[rows]) for rows in panels])
     log_m = np.linspace(data.log_mstar.min() - 0.3, data.log_mstar.max() + 0.3, 80)
     curves, surveys = _curves(fit, log_m, z), np.unique(data.survey).tolist()
+    shaded = list(zip(bands(log_m, z).items(), _SHADES, strict=True)) if bands else []
     columns = min(len(panels), 3 if len(panels) in (5, 6, 9) else 4)
     lines, floor = -(-len(panels) // columns), data.log_phi.min() - 0.5
 
@@ -70,6 +76,8 @@ def plot_fit(fit: Fit) -> Figure:
                 for survey, population, members in _series(shown[rows]):
                     style = _style(surveys.index(survey), population) | {"markersize": 2.8, "alpha": 0.8}
                     _draw(axes, members, style, bottom)
+            for (_, edges), shade in shaded:
+                top.fill_between(log_m, *edges[:, index], color=shade, linewidth=0, zorder=0)
             for name, log_phi in curves.items():
                 if name in ("all", "intrinsic") or name in data.population[rows]:
                     top.plot(log_m, log_phi[index], zorder=5, **_CURVES[name])
@@ -89,6 +97,7 @@ def plot_fit(fit: Fit) -> Figure:
         if parts := [name for name in POPULATIONS[1:] if name in data.population]:
             entries += [(name.replace("_", "-"), _style(0, name) | {"color": "0.4"}) for name in parts]
         entries += [(_LABELS[name], _CURVES[name]) for name in curves]
+        entries += [(label, {"color": shade, "linewidth": 7}) for (label, _), shade in shaded]
         handles = [Line2D([], [], **style) for _, style in entries]
         figure.legend(handles, [name for name, _ in entries], loc="outside right upper", markerscale=1.7)
     return figure

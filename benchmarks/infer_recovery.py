@@ -1,0 +1,52 @@
+"""The default model on mock surveys of a known σ_SHMR.
+
+With lensing and pairs it must be recovered. With mass functions alone, of a shape that the model does not
+have, the report must not rule it out.
+"""
+
+import numpy as np
+from harness import finish, report
+
+import diffgal as dg
+from diffgal.inference.noise import ErrorModel
+from diffgal.inference.simulation import expected_log_phi, observe, survey_layout
+from diffgal.inference.terms.simulation import simulate_lensing, simulate_pairs
+
+SEEDS = range(3)
+SHELLS = [(0.0, 0.2), (0.2, 0.5), (0.5, 1.0), (1.0, 1.5), (1.5, 2.0), (2.0, 3.0), (3.0, 4.0), (4.0, 6.0)]
+LAYOUT = survey_layout(SHELLS, np.arange(8.9, 12.0, 0.2), bin_width=0.2, error=0.03)
+# The bins in which a large survey would find galaxies.
+LAYOUT = LAYOUT[expected_log_phi(LAYOUT, dg.load_gsmf("rp25-intrinsic"), dg.Scatter()) > -6.5]
+
+
+def double_power_law(massive_slope):
+    return dg.DoublePowerLaw(
+        dg.Evolving(-2.4, p4=-0.4), 11.0, dg.Evolving(-1.3, p4=-0.1), massive_slope, kind="intrinsic"
+    )
+
+
+def run(gsmf, sigma_shmr, seed, with_terms):
+    scatter, random = dg.Scatter(sigma_shmr), np.random.default_rng([seed, round(100 * sigma_shmr)])
+    data = observe(LAYOUT, expected_log_phi(LAYOUT, gsmf, scatter), ErrorModel(), random)
+    terms = [simulate_lensing(gsmf, scatter, random), simulate_pairs(scatter, random)] if with_terms else []
+    posterior = dg.infer(data, terms=terms, seed=seed)
+    width = posterior.report.widths[0]
+    lowest, _, median, _, highest = width.quantiles
+    print(
+        f"  truth {sigma_shmr}: {median:.3f}, 95% {lowest:.3f} to {highest:.3f}, "
+        f"allowed {width.allowed[0]:.3f} to {width.allowed[1]:.3f}, {width.doubt or 'identified'}; {posterior!r}",
+        flush=True,
+    )
+    return width
+
+
+for truth in (0.10, 0.25):
+    widths = [run(dg.load_gsmf("rp25-intrinsic"), truth, seed, with_terms=True) for seed in SEEDS]
+    worst = max(abs(width.quantiles[2] - truth) for width in widths)
+    report(f"worst miss of σ_SHMR = {truth}, with lensing and pairs, dex", worst, at_most=0.03)
+
+for truth, slope, label in ((0.25, -9.0, "sharp"), (0.08, -3.5, "soft")):
+    widths = [run(double_power_law(slope), truth, seed, with_terms=False) for seed in SEEDS[:2]]
+    wrong = sum(width.identified or not width.allowed[0] <= truth <= width.allowed[1] for width in widths)
+    report(f"reports that rule out σ_SHMR = {truth}, for a {label} power law", wrong, at_most=0)
+finish()
