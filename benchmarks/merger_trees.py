@@ -45,7 +45,8 @@ def score_masses(illustris, halo):
             # The rarest galaxies are beyond Torrey's fit.
             found = trees.distances(torrey, samples)
             fitted = ~np.isnan(found)
-            same = f"in {fitted.sum()} of {len(found)} samples; halo {trees.distances(halo, samples)[fitted].mean():.3f}"
+            ours = trees.distances(halo, samples)[fitted].mean()
+            same = f"in {fitted.sum()} of {len(found)} samples; halo {ours:.3f}"
             report("Torrey's probabilistic", found[fitted].mean(), detail=same)
         report("halo", trees.distances(halo, samples).mean())
 

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 from harness import finish, report, seconds, side_by_side
 from scipy.interpolate import CubicSpline, RectBivariateSpline
-from scipy.special import ndtri
+from scipy.special import ndtr
 
 import diffgal as dg
 
@@ -31,13 +31,21 @@ class Tables:
 
     def __init__(self):
         self.z, self.log_m = np.linspace(0.05, 6.05, 121), np.linspace(7.8, 11.7, 99)
-        self.deviations = np.linspace(-6, 6, 97)
-        population = dg.population(LOG_MSTAR0, self.z[:, None])
-        self.log_n = np.asarray(population.gsmf.log_n(self.log_m, self.z[:, None]))
-        low, self.median, high = np.asarray(population.ranks.rank(ndtri(np.array([0.2, 0.5, 0.8])))).T
-        self.width = (high - low) / (2 * ndtri(0.8))
-        ranks = self.median[:, None] + self.width[:, None] * self.deviations
-        self.scores = np.asarray(population.ranks.score(ranks))
+        self.deviations = np.linspace(-12, 12, 193)
+        population, gsmf = dg.population(LOG_MSTAR0, self.z[:, None]), dg.load_gsmf("rp25-observed")
+        self.log_n = np.asarray(gsmf.log_n(self.log_m, self.z[:, None]))
+        scores = np.linspace(-6, 6, 97)
+        ranks = np.asarray(gsmf.log_n(population.quantile(ndtr(-scores)), self.z[:, None]))
+        self.median, self.width = ranks[:, 48], (ranks[:, 56] - ranks[:, 40]) / 2
+        rows = zip(ranks, self.median, self.width, strict=True)
+        self.scores = np.array([continued((r - m) / w, scores, self.deviations) for r, m, w in rows])
+
+
+def continued(x, y, at):
+    """A spline through the finite points, and straight lines beyond them."""
+    known = np.isfinite(x)
+    spline, inner = CubicSpline(x[known], y[known]), np.clip(at, *x[known][[0, -1]])
+    return spline(inner) + (at - inner) * spline(inner, 1)
 
 
 def from_score(log_n, score, slope):
@@ -57,14 +65,14 @@ def with_scipy(tables):
 
     def weights(log_m, z):
         log_n, (median, width) = rank.ev(z, log_m), centre(z).T
-        deviation = np.clip((log_n - median) / width, -6, 6)
+        deviation = np.clip((log_n - median) / width, -12, 12)
         return from_score(log_n, score.ev(z, deviation), slope(z, deviation, grid=False) / width)
 
     return weights
 
 
 def with_numpy(tables):
-    """diffgal's own method, written out in NumPy: local cubics on uniform grids, a cache-sized chunk at a time."""
+    """Local cubics on uniform grids, as in diffgal, tuned by hand and run a cache-sized chunk at a time."""
 
     def stencil(x, nodes):
         position = (x - nodes[0]) / (nodes[1] - nodes[0])
@@ -84,7 +92,7 @@ def with_numpy(tables):
         column, _, by_column = stencil(log_m, tables.log_m)
         log_n = sum(weight * at_redshift(tables.log_n, column + i) for i, weight in enumerate(by_column))
         width = at_redshift(tables.width)
-        deviation = np.clip((log_n - at_redshift(tables.median)) / width, -6, 6)
+        deviation = np.clip((log_n - at_redshift(tables.median)) / width, -12, 12)
         column, t, _ = stencil(deviation, tables.deviations)
         a, b, c, d = (at_redshift(tables.scores, column + i) for i in range(4))
         third = (d - a) / 6 + (b - c) / 2

@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from diffgal import __version__
+from diffgal.cli.number_lists import check_log_masses, number_list
 from diffgal.cli.table_options import printable
 from diffgal.errors import InputError
 from diffgal.io.atomic import check_output
@@ -143,20 +144,6 @@ def _check_outputs(catalog: Path, output: Path | None, summary: Path | None, plo
         raise InputError("the catalogue, -o and --summary must be different files, or one would be lost")
 
 
-def _numbers(text: str, option: str) -> np.ndarray:
-    try:
-        if ":" not in text:
-            values = np.array([float(cell) for cell in text.split(",")])
-        else:
-            start, stop, count = text.split(":")
-            values = np.linspace(float(start), float(stop), min(int(count), _MAX_SLICES + 2))
-    except ValueError:
-        raise InputError(f"can't read {option} {text!r}; give a,b,c or start:stop:count") from None
-    if not 0 < len(values) <= _MAX_SLICES + 1 or not np.isfinite(values).all():
-        raise InputError(f"{option} takes finite numbers, for 1 to {_MAX_SLICES} slices")
-    return values
-
-
 def _slices(
     z_edges: str | None, area: float | None, volume: str | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
@@ -164,13 +151,15 @@ def _slices(
     from diffgal.populations.slices import slice_index, slice_volumes
 
     default = _DEFAULT_EDGES if area is not None else (_DEFAULT_EDGES[0], _DEFAULT_EDGES[-1])
-    edges = np.array(default, float) if z_edges is None else _numbers(z_edges, "--z-edges")
+    edges = (
+        np.array(default, float) if z_edges is None else number_list(z_edges, "--z-edges", _MAX_SLICES + 1)
+    )
     slice_index(0.0, edges)
     if area is not None:
         return edges, slice_volumes(edges[:-1], edges, area)
     if volume is None:
         return edges, None
-    volumes = _numbers(volume, "--volume")
+    volumes = number_list(volume, "--volume", _MAX_SLICES)
     if len(volumes) != len(edges) - 1 or (volumes <= 0).any():
         raise InputError(
             f"--volume needs {len(edges) - 1} positive numbers, one for each slice of --z-edges; for a light "
@@ -180,7 +169,7 @@ def _slices(
 
 
 def _limits(completeness: str, edges: np.ndarray) -> np.ndarray:
-    limits = _numbers(completeness, "--completeness")
+    limits = number_list(completeness, "--completeness", _MAX_SLICES)
     if len(limits) not in (1, len(edges) - 1) or not ((limits >= 3) & (limits <= 13)).all():
         raise InputError(
             f"--completeness takes log10 Msun, such as 9.5: one value, or {len(edges) - 1}, one for each "
@@ -196,8 +185,7 @@ def _target(log_mstar: float, z0: float, gsmf: str, link: str, sigma_ran: float 
     from diffgal.mass_functions import Scatter
     from diffgal.populations.membership import Target
 
-    if not 3 <= log_mstar <= 13:
-        raise InputError(f"--log-mstar {log_mstar:g} is no galaxy's; give log10 of the mass, such as 10.7")
+    check_log_masses(np.array([log_mstar]), "--log-mstar", 3, 13)
     function, rule = load_gsmf(gsmf), named_link(link)
     if function.kind != "observed":
         _say(f"note: {gsmf} is of {function.kind} masses, so it is convolved to observed ones")

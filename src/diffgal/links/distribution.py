@@ -1,6 +1,5 @@
 """A distribution of rank, held as its quantiles at fixed normal scores."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -75,7 +74,6 @@ class RankDistribution(eqx.Module):
         return RankDistribution.of(self.origin, offsets, self.valid & after.valid[..., centre])
 
 
-@functools.cache
 def normal_quadrature(order: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights for a mean over a standard normal."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(order)

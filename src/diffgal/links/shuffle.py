@@ -22,15 +22,16 @@ from diffgal.numerics.quadrature import log_integral_above
 RANKS = Lattice(-12.0, 4.0, 65)
 
 _PATH = Lattice(-16.0, 16.0, 49)
-_NOISE = np.linspace(-8.0, 8.0, 25)
-_NOISE_WEIGHTS = np.exp(-(_NOISE**2) / 2) / np.exp(-(_NOISE**2) / 2).sum()
+# Not module arrays, since JAX would remember the precision in which it first met each one.
+_NOISE = Lattice(-8.0, 8.0, 25)
+_NOISE_WEIGHTS = [
+    math.exp(-(score**2) / 2) * _NOISE.step / math.sqrt(2 * math.pi) for score in np.linspace(-8, 8, 25)
+]
 # The mean of `_noise`, for each unit of lopsidedness.
-_MEAN_NOISE = float(_NOISE_WEIGHTS @ np.sqrt(_NOISE**2 + 1)) - 1
+_MEAN_NOISE = float(np.sqrt(np.linspace(-8, 8, 25) ** 2 + 1) @ _NOISE_WEIGHTS) - 1
 # Counting backwards weights the noise by number density, which moves its peak by several deviations.
 _REVERSE_NOISE = Lattice(-10.0, 12.0, 67)
-_LOG_ODDS = np.array(
-    [math.log10(math.erfc(-score / 2**0.5) / math.erfc(score / 2**0.5)) for score in np.linspace(-6, 6, 33)]
-)
+_LOG_ODDS = [math.log10(math.erfc(-s / 2**0.5) / math.erfc(s / 2**0.5)) for s in np.linspace(-6, 6, 33)]
 
 
 def slopes_by_rank(function: MassFunction, *redshifts: Array) -> list[tuple[Array, Array]]:
@@ -109,11 +110,11 @@ class Shuffle:
     def _recount(self) -> Array:
         """The change of rank at each of `SCORES`: the count of all that end up ahead."""
         reached = _noise(SCORES.nodes, self._lopsidedness)
-        rivals = reached[..., None] - _noise(_NOISE, self._lopsidedness)[..., None, :]
+        rivals = reached[..., None] - _noise(_NOISE.nodes, self._lopsidedness)[..., None, :]
         moved = read(self._path[..., None, :], _PATH, rivals)
-        typical = moved[..., len(_NOISE) // 2]
+        typical = moved[..., _NOISE.count // 2]
         excess = jnp.expm1(LN10 * jnp.minimum(moved - typical[..., None], 25.0))
-        return stored(typical + jnp.log1p(jnp.sum(_NOISE_WEIGHTS * excess, axis=-1)) / LN10)
+        return stored(typical + jnp.log1p(jnp.sum(np.array(_NOISE_WEIGHTS) * excess, axis=-1)) / LN10)
 
     def reverse(self) -> Array:
         """The change of rank at each of `SCORES`, back to where those that end at `log_n` began."""

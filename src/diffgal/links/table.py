@@ -70,7 +70,7 @@ class Ranks:
             moving, inside = confine(moving, 0.0, table.last_redshift, 0.0)
             good &= inside
             self._add_axis(_ROWS, *_row_stencil(moving, finite(fixed)[0], table.last_redshift))
-        width = self.read(table.widths[:, None], 0)
+        width = stored(self.read(table.widths[:, None], 0))
         self.valid = good & (jnp.abs(width) < 1e3)
         self.has_spread = self.valid & (width > 3 * NARROWEST)
         self.width = jnp.where(self.has_spread, width, 1)
@@ -151,18 +151,23 @@ def _distribution(source: Any, log_n0: Array, z: Array, z0: Array) -> tuple[Arra
     return found.offsets, jnp.where(found.valid, found.width, _UNDEFINED)
 
 
+@compiled
+def _traced_batches(source: Any, batches: list[Array]) -> list[Array]:
+    if len(batches[0]) == 1:
+        return list(_distribution(source, *(batch[0] for batch in batches)))
+    found = jax.lax.map(jax.checkpoint(lambda batch: _distribution(source, *batch)), batches)
+    return [part.reshape(-1, *part.shape[2:]) for part in found]
+
+
 def _in_batches(source: Any, columns: list[Array], xp: Any) -> list[Array]:
     """The program is slow to compile, so one serves every number of nodes, and memory stays bounded."""
     count = len(columns[0])
-    padding = (0, -count % _BATCH if count else _BATCH)
-    batches = [xp.pad(column, padding).reshape(-1, _BATCH) for column in columns]
-    if xp is np:
-        each = [_distribution(source, *batch) for batch in zip(*batches, strict=True)]
-        return [np.concatenate(parts) for parts in zip(*each, strict=True)]
-    if 0 < count <= _BATCH:
-        return list(_distribution(source, *columns))
-    found = jax.lax.map(jax.checkpoint(lambda batch: _distribution(source, *batch)), batches)
-    return [part.reshape(-1, *part.shape[2:]) for part in found]
+    size = _BATCH if xp is np else min(max(count, 1), _BATCH)
+    batches = [xp.pad(column, (0, -count % size if count else size)).reshape(-1, size) for column in columns]
+    if xp is not np:
+        return _traced_batches(source, batches)
+    each = [_distribution(source, *batch) for batch in zip(*batches, strict=True)]
+    return [np.concatenate(parts) for parts in zip(*each, strict=True)]
 
 
 def tabulate_ranks(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffgal.calibration import beyond
 from diffgal.errors import InputError
 from diffgal.links import Link
 from diffgal.links.distribution import RankDistribution
@@ -17,7 +18,7 @@ from diffgal.links.table import tabulate_ranks
 from diffgal.loading import load_gsmf
 from diffgal.mass_functions import Kernel, MassFunction, RandomError, Scatter
 from diffgal.mass_functions.parameters import Parameter, value_at
-from diffgal.numerics.arrays import Numeric, as_float, finite
+from diffgal.numerics.arrays import Numeric, as_float, finite, nan_unless
 from diffgal.numerics.tables import confine_redshift
 from diffgal.tracks import link_and_halos
 
@@ -78,7 +79,7 @@ class PopulationModel(eqx.Module):
         def mismeasure(log_n: Array, width: Array) -> RankDistribution:
             return RankDistribution.of(log_n, Shuffle(finite(log_n)[0], width, jnp.zeros(())).forward)
 
-        true0 = mismeasure(log_n0, widths[0])
+        true0 = mismeasure(nan_unless(~beyond(log_n0, self.rank_range), log_n0), widths[0])
         true = true0.then(lambda log_n: self.link.distribution(log_n, z[..., None], z0[..., None]))
         return true.then(lambda log_n: mismeasure(log_n, widths[1][..., None, :]))
 
