@@ -76,7 +76,7 @@ class Fields:
         value = self._given.get(key, default)
         if value is None:
             raise InputError(
-                f"{self.where} does not give {key}; add that column or a header line '# {key}: VALUE', or set "
+                f"{self.where} does not give {key}; add that column, a header line '# {key}: VALUE', or "
                 f"--term-set {self.term}.{key}=VALUE|COLUMN (columns: {', '.join(self.table.colnames[:30])})"
             )
         if isinstance(value, str) and (name := self._named(value)):

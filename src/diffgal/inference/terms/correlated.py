@@ -19,7 +19,7 @@ class CorrelatedNormal(eqx.Module):
     ln_norm: np.ndarray
 
     def __init__(self, own: np.ndarray, shared: np.ndarray) -> None:
-        """`own` has shape (rows,); each column of `shared`, shape (rows, causes), is one cause's 1σ effect."""
+        """`own` has shape (rows,); `shared`, shape (rows, causes), is each cause's 1σ effect."""
         factor = np.linalg.cholesky(np.diag(own**2) + shared @ shared.T)
         self.whitening = np.linalg.inv(factor)
         self.ln_norm = -np.log(math.sqrt(2 * math.pi) * np.diag(factor))

@@ -43,7 +43,7 @@ class HaloGrid(eqx.Module):
         """The observed mass in each halo, as a mixture of Gaussians, at the redshifts that `shell` indexes.
 
         Returns:
-            Centres, shape (rows, masses); and weights and widths that broadcast to (components, rows, masses).
+            Centres, shape (rows, masses); weights and widths that broadcast to (components, rows, masses).
             A halo too common for any galaxy has no weight.
         """
         log_mstar, occupied = finite(gsmf.log_mass(self.log_n, self.z))
