@@ -7,8 +7,8 @@ from diffgal.calibration import Calibration
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.halos import HaloHistory, HaloMassFunction
-from diffgal.links import ConstantLink, HaloLink, Link, SlopeLink
-from diffgal.loading import load_gsmf
+from diffgal.links import ConstantLink, HaloLink, Link, SimulationLink, SlopeLink
+from diffgal.loading import load_gsmf, load_result
 from diffgal.mass_functions import (
     RP25,
     CustomMassFunction,
@@ -35,7 +35,6 @@ __version__ = "0.1.0"
 
 _ON_FIRST_USE = {
     "track_grid": "grids.grid",
-    "load_result": "loading",
     "join_cluster": "devices",
     "read_gsmf": "io.gsmf_tables",
     "read_catalog": "io.catalogs",
@@ -51,7 +50,6 @@ _ON_FIRST_USE = {
     "build_model": "inference.model",
     "numpyro_model": "inference.numpyro_model",
     "load_posterior": "io.posterior_file",
-    "SimulationLink": "links.simulation",
     "population": "populations",
     "Population": "populations",
     "weights": "populations",

@@ -16,6 +16,7 @@ from diffgal.errors import InputError
 from diffgal.grids.compute import TRACK_VARIABLES, VARIABLES
 from diffgal.grids.ensemble import Ensemble
 from diffgal.grids.grid import Grid
+from diffgal.grids.layout import BLOCK_POINTS
 from diffgal.grids.rows import BAND, TrackRows
 from diffgal.io.atomic import check_output
 from diffgal.io.grid_store import GRID_SUFFIXES, size_in_words
@@ -84,6 +85,9 @@ def command(
     variables: Annotated[
         str | None, _option("NAMES", "Beside log_mstar: log_n, log_mhalo, growth_rate, efficiency.")
     ] = None,
+    block_points: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Points of a grid that one device computes at a time.")
+    ] = BLOCK_POINTS,
     distributed: Annotated[
         bool,
         typer.Option("--distributed", help="Share a .zarr grid among the processes of a SLURM or MPI job."),
@@ -126,7 +130,7 @@ def command(
         if len(ensembles) > 1:
             raise InputError("a grid holds one link; write a grid for each")
         [((link, gsmf), ensemble)] = ensembles.items()
-        grid = Grid.of(ensemble, masses, redshifts, names or TRACK_VARIABLES, levels)
+        grid = Grid.of(ensemble, masses, redshifts, names or TRACK_VARIABLES, levels, block_points)
         resumed = grid.write(output, settings | {"link": link, "gsmf": gsmf})
         shape = " x ".join(f"{len(axis)} {name}" for name, axis in grid.layout.axes.items())
         taken_up = f", taking up {resumed} finished block(s)" if resumed else ""

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from diffgal.devices import local_mesh
 from diffgal.grids.ensemble import Ensemble
-from diffgal.grids.layout import Layout
+from diffgal.grids.layout import ROW_COST, Layout
 from diffgal.numerics.quantiles import quantiles_of
 from diffgal.tracks import follow, follow_with_rate
 
@@ -34,6 +34,7 @@ TRACK_VARIABLES = ("log_mstar", "log_n", "log_mhalo", *FLAGS)
 
 # Models whose tables are in memory at once, times their redshifts.
 _TABLE_ROWS = 2048
+_SMALL_JOB = 10**7
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,6 @@ def _block(
     return reduced
 
 
-@eqx.filter_jit
 def _on_each_device(mesh: Mesh, ensemble: Ensemble, request: Request, *blocks: Array) -> dict[str, Array]:
     arrays, rest = eqx.partition(ensemble, eqx.is_array)
 
@@ -101,6 +101,11 @@ def _on_each_device(mesh: Mesh, ensemble: Ensemble, request: Request, *blocks: A
     return jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)(
         arrays, *blocks
     )
+
+
+_optimised = eqx.filter_jit(_on_each_device)
+# Compiles in half the time, and runs at a third of the speed.
+_hasty = eqx.filter_jit(_on_each_device, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def _arguments(ensemble: Ensemble, layout: Layout, region: tuple[slice, ...]) -> tuple[np.ndarray, ...]:
@@ -121,10 +126,12 @@ def compute_blocks(
 ) -> Iterator[tuple[int, tuple[slice, ...], Mapping[str, Array]]]:
     """Start each numbered region's block, and yield it without waiting. `to_host` then gives its values."""
     mesh, remaining = local_mesh("blocks"), iter(blocks)
+    work = ensemble.size * len(layout.axes["z"]) * max(len(layout.axes["mass"]), ROW_COST)
+    run = _hasty if work < _SMALL_JOB else _optimised
     while batch := list(itertools.islice(remaining, mesh.size)):
         arguments = [_arguments(ensemble, layout, region) for _, region in batch]
         arguments += arguments[-1:] * (mesh.size - len(batch))
-        results = _on_each_device(mesh, ensemble, request, *map(np.concatenate, zip(*arguments, strict=True)))
+        results = run(mesh, ensemble, request, *map(np.concatenate, zip(*arguments, strict=True)))
         for device, (number, region) in enumerate(batch):
             yield (
                 number,

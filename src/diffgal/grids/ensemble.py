@@ -16,8 +16,7 @@ from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.links import HaloLink, Link, SlopeLink
 from diffgal.loading import is_saved_result, load_result
-from diffgal.mass_functions import MassFunction, Scatter, named_gsmf
-from diffgal.mass_functions.deconvolution import deconvolve
+from diffgal.mass_functions import MassFunction, Scatter, deconvolve, named_gsmf
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.numerics.tables import MAX_REDSHIFT
 from diffgal.tracks import Chain, link_and_halos, track_ingredients
@@ -31,7 +30,8 @@ class Ensemble(eqx.Module):
     """Models by number: the sweeps' combinations in C order, and within each the draws.
 
     Attributes:
-        scatter: What to deconvolve `gsmf` by, or None to rank it as it stands.
+        scatter: What is removed from a function of `source_kind`, or None to rank it as it stands. `gsmf` is
+            already deconvolved, unless the scatter is swept.
         swept, values: The swept parameters' names, and the values of each.
         drawn: A tree like (gsmf, cosmology), of arrays of shape (draws, ...) and of None for constants.
     """
@@ -41,6 +41,7 @@ class Ensemble(eqx.Module):
     halos: HaloLink
     z0: Array
     scatter: Scatter | None
+    source_kind: str = eqx.field(static=True)
     swept: tuple[str, ...] = eqx.field(static=True, default=())
     values: tuple[Array, ...] = ()
     drawn: Any = None
@@ -78,11 +79,9 @@ class Ensemble(eqx.Module):
         chosen = {name: values[i] for name, values, i in zip(self.swept, self.values, indices, strict=True)}
         cosmo = replace(cosmo, **{name: chosen[name] for name in COSMOLOGICAL if name in chosen})
         halos = eqx.tree_at(lambda link: link.halos.cosmo, self.halos, cosmo)
-        if scatter is not None:
+        if scatter is not None and gsmf.kind != "intrinsic":
             gsmf = deconvolve(
-                gsmf,
-                replace(scatter, **{name: chosen[name] for name in SCATTERS if name in chosen}),
-                kind="intrinsic",
+                gsmf, replace(scatter, **{name: chosen[name] for name in SCATTERS if name in chosen})
             )
         link = (
             halos if isinstance(link, HaloLink) else SlopeLink(chosen["slope"]) if "slope" in chosen else link
@@ -123,8 +122,11 @@ def make_ensemble(
         components = source.component_draws(draws, seed)
         both = (components.gsmf, components.cosmo)
         drawn = jax.tree.map(lambda leaf: leaf if np.any(leaf != leaf[:1]) else None, both)
+    kind = gsmf.kind
+    if scatter is not None and not set(sweep) & set(SCATTERS):
+        gsmf = deconvolve(gsmf, scatter)
     return Ensemble(
-        gsmf, link, halos, as_float(z0), scatter, tuple(sweep), tuple(sweep.values()), drawn, draws
+        gsmf, link, halos, as_float(z0), scatter, kind, tuple(sweep), tuple(sweep.values()), drawn, draws
     )
 
 

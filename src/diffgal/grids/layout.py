@@ -11,7 +11,7 @@ from diffgal.mass_functions.base import STELLAR_MASSES
 BLOCK_POINTS = 1 << 22
 
 # Every redshift of every model has its own row in several tables, which costs as this many masses would.
-_ROW_COST = 8 * STELLAR_MASSES.count
+ROW_COST = 8 * STELLAR_MASSES.count
 
 
 def _even(length: int, most: int) -> int:
@@ -42,7 +42,7 @@ class Layout:
             return cls(axes, (*[1] * (len(leading) - 1), leading[-1], mass_block, z_block))
         z_block = _even(redshifts, min(256, points))
         block = [_even(masses, points // z_block), z_block]
-        room = points // (z_block * max(block[0], _ROW_COST))
+        room = points // (z_block * max(block[0], ROW_COST))
         for length in reversed(leading):
             block.insert(0, _even(length, room))
             room //= length

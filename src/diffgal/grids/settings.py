@@ -30,7 +30,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "link": link.simulation if isinstance(link, SimulationLink) else type(link).__name__,
         "link_source": link.calibration.citation,
         "gsmf_source": ensemble.gsmf.calibration.citation,
-        "gsmf_kind": ensemble.gsmf.kind,
+        "gsmf_kind": ensemble.source_kind,
         "halo_source": halos.halos.calibration.citation,
         "subhalos": "no" if halos.halos.subhalos is None else "yes",
         **{name: float(getattr(halos.cosmo, name)) for name in COSMOLOGICAL},
@@ -39,7 +39,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         settings["slope"] = float(link.slope)
     if scatter is not None:
         settings["sigma_shmr"] = _width(scatter.sigma_shmr)
-        if ensemble.gsmf.kind == "observed":
+        if ensemble.source_kind == "observed":
             settings["sigma_ran"] = _width(scatter.sigma_ran)
     if ensemble.draws:
         settings["draws"] = ensemble.draws

@@ -1,6 +1,7 @@
 """What every mass function inherits."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -36,7 +37,9 @@ def _guarded(method: _Method) -> _Method:
         if not self.safe_gradients:
             # A formula that underflows to log(0) has NaN derivatives there, even under a zero cotangent.
             probe = jax.lax.stop_gradient(value)
-            usable = jnp.isfinite(probe)
+            # Just short of that, the square in its second derivative underflows.
+            floor = math.log10(jnp.finfo(probe.dtype).tiny)
+            usable = jnp.isfinite(probe) & ((probe > 0.45 * floor) | (probe < 1.2 * floor))
             value = jnp.where(usable, method(self, jnp.where(usable, log_m, _ORDINARY_LOG_MASS), z), probe)
         return nan_unless(good_mass & good_z, value)
 

@@ -29,6 +29,14 @@ def as_float(value: Numeric) -> Array:
     return np.where(mask, np.nan, host) if isinstance(mask, np.ndarray | np.bool_) else host
 
 
+def fresh(array: np.ndarray) -> np.ndarray:
+    """A view to hand to JAX, of an array that outlives the call.
+
+    JAX remembers an array's conversion by its identity, and would reuse it when the precision has changed.
+    """
+    return array[...]
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is being traced, so that its value can't be checked now."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))

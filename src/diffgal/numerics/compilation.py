@@ -9,8 +9,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from diffgal.numerics.arrays import as_float
+from diffgal.numerics.arrays import as_float, fresh
 from diffgal.numerics.blocks import call_in_blocks
+from diffgal.numerics.sharded import call_sharded, is_explicitly_sharded
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,7 +21,10 @@ _TRACED_TYPES = (jax.Array, np.ndarray, np.generic, float)
 def _split(arguments: Any) -> tuple[tuple[Any, tuple[Any, ...]], list[Any]]:
     """Arrays and floats are traced; the structure, and any other leaf of a user's module, is static."""
     leaves, structure = jax.tree.flatten(arguments)
-    traced = [leaf if isinstance(leaf, _TRACED_TYPES) else None for leaf in leaves]
+    traced = [
+        fresh(leaf) if type(leaf) is np.ndarray else leaf if isinstance(leaf, _TRACED_TYPES) else None
+        for leaf in leaves
+    ]
     return (
         structure,
         tuple(leaf if t is None else None for leaf, t in zip(leaves, traced, strict=True)),
@@ -53,7 +57,14 @@ def pointwise(function: F) -> F:
 
     Arguments other than modules become float arrays. A catalogue of a new length seldom compiles anew.
     """
-    jitted = compiled(function)
+
+    @compiled
+    @functools.wraps(function)
+    def jitted(*values: Any) -> Any:
+        return (
+            call_sharded(function, values) if any(map(is_explicitly_sharded, values)) else function(*values)
+        )
+
     reusing = jax.jit(_on_split_arguments(jitted), static_argnums=0, donate_argnums=2, keep_unused=True)
     signature = inspect.signature(function)
 

@@ -13,11 +13,12 @@ from diffgal.numerics.arrays import LN10, Numeric
 # Stands for log(0): far below any real value, and still safe to square in float32.
 _LN_ZERO = -1e15
 
+_legendre_rule = functools.cache(np.polynomial.legendre.leggauss)
 
-@functools.cache
+
 def gauss_legendre(order: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes and weights on [0, 1], each of shape (order,)."""
-    nodes, weights = np.polynomial.legendre.leggauss(order)
+    nodes, weights = _legendre_rule(order)
     return (nodes + 1) / 2, weights / 2
 
 

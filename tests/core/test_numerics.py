@@ -1,0 +1,96 @@
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.interpolate import CubicSpline
+
+from diffgal.numerics import blocks
+from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.interpolation import Lattice, interpolate, spline_weights
+from diffgal.numerics.quadrature import integrate, log_integral_above
+from diffgal.numerics.quantiles import quantiles_of
+from diffgal.numerics.roots import solve_monotonic
+
+LATTICE = Lattice(-1.0, 3.0, 41)
+read = jax.jit(lambda values, x: interpolate(values, LATTICE, x))
+cube_root = jax.jit(lambda a: solve_monotonic(lambda x: x**3 - a, 0.0, 10.0))
+
+
+@given(st.lists(st.floats(-5, 5), min_size=4, max_size=4), st.floats(-1, 3))
+def test_interpolation_is_exact_for_cubics(coefficients, x):
+    found = read(np.polyval(coefficients, np.asarray(LATTICE.nodes)), x)
+    assert_allclose(found, np.polyval(coefficients, x), atol=1e-10)
+
+
+def test_interpolation_has_the_right_derivatives_in_values_and_position():
+    nodes, x = np.asarray(LATTICE.nodes), np.linspace(-0.9, 2.9, 300_000)
+    by_scale, by_x = jax.jit(jax.grad(lambda a, x: read(a * nodes**3, x).sum(), (0, 1)))(2.0, x)
+    assert_allclose(by_scale, np.sum(x**3))
+    assert_allclose(by_x, 6 * x**2, atol=1e-9)
+
+
+def test_spline_weights_meet_scipy():
+    knots, values, x = [0.0, 0.3, 1.0, 2.5, 3.0], np.array([1, -2, 0.5, 4, 3]), np.linspace(-1, 4, 23)
+    found = jax.jit(lambda x: spline_weights(knots, x))(x) @ values
+    assert_allclose(found, CubicSpline(knots, values, bc_type="natural")(x), atol=1e-12)
+
+
+def test_integrate_broadcasts_its_limits():
+    assert_allclose(integrate(jnp.cos, 0.0, np.array([1.0, 2.0])), np.sin([1.0, 2.0]))
+
+
+@pytest.mark.parametrize("alpha", [-2.3, -1.0, 0.5])
+def test_running_integral_meets_the_incomplete_gamma_function(alpha):
+    log_x = np.linspace(-4, 2.4, 161)
+    log_phi = np.log10(np.log(10)) + (alpha + 1) * log_x - 10**log_x / np.log(10)
+    expected = [float(mpmath.log10(mpmath.gammainc(alpha + 1, 10**value))) for value in log_x[:131:10]]
+    assert_allclose(jax.jit(log_integral_above)(log_phi, 0.04)[:131:10], expected, atol=2e-4)
+
+
+@given(st.floats(1e-3, 999))
+def test_roots_are_found(a):
+    assert_allclose(cube_root(a), np.cbrt(a), rtol=1e-12)
+
+
+def test_roots_have_implicit_derivatives_and_a_missing_one_spoils_nothing():
+    a = np.array([8.0, 2000.0, np.nan, 27.0])
+    assert_allclose(cube_root(a), [2, np.nan, np.nan, 3])
+    assert_allclose(jax.grad(lambda a: jnp.nansum(cube_root(a)))(a), [1 / 12, 0, 0, 1 / 27])
+    assert_allclose(jax.hessian(cube_root)(8.0), -2 / 9 * 8 ** (-5 / 3))
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_quantiles_meet_numpy(seed):
+    values = np.random.default_rng(seed).normal(size=(17, 3, 2))
+    values[3, 1, 1] = np.nan
+    levels = (0.0, 0.16, 0.5, 1.0)
+    found = jax.jit(quantiles_of, static_argnums=1)(values, levels)
+    assert_allclose(found, np.quantile(values, levels, axis=0))
+
+
+@given(st.integers(1, 10**8), st.integers(1, 300))
+def test_padding_is_bounded(rows, width):
+    length = blocks.standard_length(rows, width)
+    assert rows <= length <= max(1.25 * rows + 1, 65536 / width)
+
+
+def test_blocks_join_up_and_share_compilations(monkeypatch):
+    monkeypatch.setattr(blocks, "_BLOCK_POINTS", 1 << 17)
+    traces = []
+
+    @pointwise
+    def product(x, y):
+        traces.append(x.shape)
+        return x * y, y.sum()
+
+    y = np.array([1.0, 2.0, 3.0])
+    for rows in (*range(300, 310), 200_001):
+        x = np.arange(float(rows))[:, None]
+        found, total = product(x, y)
+        assert_array_equal(found, x * y)
+        assert total == 6
+    assert len(set(traces)) == 2

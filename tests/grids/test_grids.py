@@ -1,0 +1,157 @@
+import errno
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import xarray
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from references import reference
+
+import diffgal as dg
+from diffgal.grids.layout import Layout
+from diffgal.io import grid_formats
+
+MASSES, REDSHIFTS = np.linspace(9, 11.5, 11), np.array([0.0, 1.0, 2.0])
+FIT = Path(__file__).parents[1] / "inference" / "fit_v1.json"
+
+
+def small_grid(path=None, **settings):
+    """Three blocks of four masses, of which the last is short."""
+    return dg.track_grid(MASSES, REDSHIFTS, path=path, block_points=12, **settings)
+
+
+def contents(path):
+    files = [path] if path.is_file() else path.rglob("*")
+    return {file.relative_to(path): file.read_bytes() for file in files if file.is_file()}
+
+
+def assert_meets_reference(grid):
+    rows = reference("tracks")
+    rows = rows[(rows["z0"] == 0) & np.isin(rows["z"], grid.z) & np.isin(rows["log_mstar0"], grid.mass)]
+    assert len(rows) >= 6
+    for row in rows:
+        point = grid.sel(mass=row["log_mstar0"], z=row["z"])
+        names = ("log_mstar", "log_n", "log_mhalo")
+        assert_allclose([point[name] for name in names], [row[name] for name in names], atol=0.002)
+
+
+@pytest.mark.parametrize("name", [None, "grid.zarr", "grid.nc"])
+def test_xarray_opens_the_grid(tmp_path, name):
+    with small_grid(name and tmp_path / name) as grid:
+        assert_meets_reference(grid)
+        assert grid.log_mstar.dims == ("mass", "z") and grid.log_mstar.attrs["units"] == "dex(solMass)"
+        assert grid.valid.dtype == bool and grid.valid.all() and not grid.extrapolated.any()
+        assert (grid.attrs["kind"], grid.attrs["h"], grid.attrs["format_version"]) == ("intrinsic", 0.678, 1)
+    assert [path.name for path in tmp_path.iterdir()] == ([name] if name else [])
+
+
+@pytest.mark.parametrize("name", ["grid_v1.nc", "grid_v1.zarr"])
+def test_a_stored_grid_still_opens(name):
+    with xarray.open_dataset(Path(__file__).with_name(name)) as grid:
+        assert_meets_reference(grid)
+        assert grid.attrs["format_version"] == 1 and grid.valid.dtype == bool
+
+
+def test_each_sweep_is_a_leading_dimension():
+    sweep = {"sigma8": [0.7, 0.823, 0.9], "z0": [0.0, 1.0]}
+    grid = dg.track_grid(MASSES, REDSHIFTS, sweep=sweep, block_points=40_000)
+    assert grid.log_mstar.dims == ("sigma8", "z0", "mass", "z") and "sigma8" not in grid.attrs
+    assert_meets_reference(grid.sel(sigma8=0.823, z0=0))
+    expected = dg.track(MASSES[:, None], REDSHIFTS, 1.0, cosmo=dg.Cosmology(sigma8=0.9))
+    assert_allclose(grid.log_mstar.sel(sigma8=0.9, z0=1), expected.log_mstar, atol=1e-9)
+
+
+def test_removing_more_scatter_lowers_a_massive_galaxys_rank():
+    grid = dg.track_grid(11.3, 0.0, gsmf="rp25-true", sweep={"sigma_shmr": [0.0, 0.15]})
+    expected = [dg.load_gsmf(name).log_n(11.3, 0.0) for name in ("rp25-true", "rp25-intrinsic")]
+    assert_allclose(grid.log_n.squeeze(), expected, atol=0.03)
+    assert grid.attrs["kind"] == "intrinsic"
+
+
+def test_draws_and_their_quantiles():
+    fit, levels = dg.load_fit(FIT), [0.16, 0.5, 0.84]
+    draws = dg.track_grid(MASSES, REDSHIFTS, gsmf=fit, draws=9, seed=4)
+    seventh = jax.tree.map(lambda leaf: leaf[7], fit.draws(9, 4))
+    assert_allclose(
+        draws.log_mstar[7], dg.track(MASSES[:, None], REDSHIFTS, gsmf=seventh).log_mstar, atol=1e-9
+    )
+    bands = dg.track_grid(MASSES, REDSHIFTS, gsmf=FIT, draws=9, seed=4, quantiles=levels, block_points=60)
+    assert bands.log_mstar.dims == ("quantile", "mass", "z")
+    assert_allclose(bands.log_mstar, np.quantile(draws.log_mstar, levels, axis=0), atol=1e-9)
+    assert_array_equal(bands.valid[0], draws.valid.all("draw"))
+
+
+@given(st.lists(st.integers(1, 12), min_size=3, max_size=5), st.integers(1, 10**5), st.booleans())
+def test_blocks_cover_the_grid_once_within_their_budget(shape, points, reduced):
+    layout = Layout.of(
+        {str(axis): np.zeros(length) for axis, length in enumerate(shape)}, 3 * reduced, points
+    )
+    visits = np.zeros(shape)
+    for region in layout.regions():
+        visits[region] += 1
+    assert np.all(visits == 1)
+    assert 3 * np.prod(layout.block[-2:]) <= max(points, 3) if reduced else np.prod(layout.block) <= points
+
+
+@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
+def test_a_full_disk_loses_no_finished_block(tmp_path, monkeypatch, name):
+    whole, path = tmp_path / f"whole-{name}", tmp_path / name
+    small_grid(whole).close()
+
+    def fill_up(_):
+        if list(tmp_path.glob("*.partial/done/*")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(grid_formats, "flush_to_disk", fill_up)
+        with pytest.raises(OSError, match="make room and repeat"):
+            small_grid(path)
+    assert not path.exists()
+    with pytest.raises(dg.InputError, match="another unfinished run"):
+        small_grid(path, cosmo=dg.Cosmology(h=0.7))
+
+    flushed = []
+    monkeypatch.setattr(grid_formats, "flush_to_disk", flushed.append)
+    small_grid(path).close()
+    assert contents(path) == contents(whole)
+    assert len(flushed) == 2 * (5 if name == "grid.zarr" else 1)
+
+
+def test_only_a_grid_is_replaced(tmp_path):
+    path = tmp_path / "grid.zarr"
+    small_grid(path)
+    assert small_grid(path, cosmo=dg.Cosmology(h=0.7)).attrs["h"] == 0.7
+    shutil.rmtree(path)
+    (path / "thesis").mkdir(parents=True)
+    with pytest.raises(dg.InputError, match="no diffgal grid"):
+        small_grid(path)
+    assert (path / "thesis").exists()
+
+
+def test_what_cannot_fit_is_refused_with_its_size(cli):
+    outcome = cli(
+        "tracks", "--log-mstar", "9:11:1000000", "--z", "0:10:100000", "--h", "0.6:0.8:1000", "-o", "g.zarr"
+    )
+    assert outcome.status == 2 and "needs 2.6 PB" in outcome.err and not list(Path().iterdir())
+    with pytest.raises(dg.InputError, match="260 GB"):
+        dg.track_grid(np.full(10**6, 10.0), np.ones(10**4))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"sweep": {"sigma_8": [0.8]}}, "did you mean 'sigma8'"),
+        ({"sweep": {"h": []}}, "list of finite numbers"),
+        ({"sweep": {"slope": [0.1]}}, "slope link"),
+        ({"quantiles": [0.5]}, "need draws"),
+        ({"gsmf": "rp25-observed"}, "deconvolve"),
+        ({"z0": [0, 1]}, "one redshift"),
+    ],
+)
+def test_bad_requests(settings, cause):
+    with pytest.raises(dg.InputError, match=cause):
+        small_grid(**settings)
