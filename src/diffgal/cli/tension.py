@@ -230,7 +230,9 @@ def _report(result: "Tension", gsmf: str) -> None:
     _print(shown, _GALAXY_COLUMNS.split())
     print("\n# Each slice's galaxies from the most massive down; log_rho is in log10 Msun Mpc^-3.")
     _print(result.sample[result.sample["count"] <= 5], _SAMPLE_COLUMNS.split())
-    print("\n# The rarest galaxy, and the highest efficiency, under other assumptions.")
+    print(
+        "\n# The rarest galaxy, the least likely count and the highest efficiency, under other assumptions."
+    )
     _print(result.sensitivity, result.sensitivity.colnames)
 
     for note in result.notes:
@@ -239,11 +241,13 @@ def _report(result: "Tension", gsmf: str) -> None:
         if count := galaxies[column].sum():
             _say(f"note: {what} is extrapolated for {count} of the galaxies")
     if count := np.isnan(galaxies["log_mstar_true"]).sum():
-        _say(
-            f"note: {count} galaxies have no true mass: with errors so wide, any dwarf could be seen as they are"
-        )
+        _say(f"note: {count} galaxies have no true mass, since with errors so wide they could be any dwarf")
     _say(f"rare for {gsmf}? {_answer(rarest['p_survey'], rarest['n_sigma'])}")
     _say(f"beyond what the haloes allow? {_answer(rarest['p_survey_ceiling'], rarest['n_sigma_ceiling'])}")
+    _say(
+        f"too many? the least likely count has a chance of {rarest['p_count']:.2g}, and of "
+        f"{rarest['p_count_ceiling']:.2g} at the ceiling (the least of {len(galaxies)} counts tried)"
+    )
     if len(set(result.sensitivity["verdict"])) > 1:
         _say("the verdict changes with the assumptions: see the last table")
     _say(

@@ -136,8 +136,8 @@ def _sample(
         low, high = math.floor(2 * z.min()) / 2, min(math.floor(2 * z.max()) / 2 + 0.5, MAX_REDSHIFT + 0.5)
         z_edges = np.linspace(low, high, math.ceil((high - low) / _WIDEST_SLICE) + 1)
         notes.append(
-            f"the search is taken to span z = {low:g} to {high:g}, as the galaxies do; a wider one makes them "
-            "less rare, so give its true z edges"
+            f"the search is taken to span z = {low:g} to {high:g}, as the galaxies do; a wider one makes "
+            "them less rare, so give its true z edges"
         )
     place, edges = slice_index(z, z_edges), np.asarray(z_edges, float)
     if len(edges) > MAX_SLICES + 1 or edges[-1] > MAX_REDSHIFT + 0.5:
@@ -181,9 +181,9 @@ def _widths(sigma_shmr: Parameter, sigma_ran: Parameter | Kernel | str) -> dict[
         sigma_ran = KERNELS[known_name(sigma_ran, KERNELS, "kernel")].sigma_ran
     widths = {"sigma_shmr": sigma_shmr, "sigma_ran": sigma_ran}
     for name, width in widths.items():
-        if not (width is None or callable(width) or isinstance(width, Kernel)):
-            if np.ndim(width) or not 0 <= width <= 1.5:
-                raise InputError(f"{name} = {width} must be one width from 0 to 1.5 dex")
+        numeric = not (width is None or callable(width) or isinstance(width, Kernel))
+        if numeric and (np.ndim(width) or not 0 <= width <= 1.5):
+            raise InputError(f"{name} = {width} must be one width from 0 to 1.5 dex")
     return {name: width for name, width in widths.items() if width is not None}
 
 
@@ -192,7 +192,7 @@ def _variants(
 ) -> Iterator[tuple[str, Scatter, HaloMassFunction]]:
     errors: dict[str, Any] = {"no errors": 0.0}
     if (quoted := sample.errors[np.isfinite(sample.errors)]).size:
-        errors[f"the catalogue's {np.median(quoted):.2f} dex"] = float(np.median(quoted))
+        errors[f"quoted {np.median(quoted):.2f} dex errors"] = float(np.median(quoted))
     errors |= {f"{name} errors": standard.sigma_ran for name, standard in KERNELS.items()}
     for name, width in errors.items():
         yield name, replace(scatter, sigma_ran=width), halos
@@ -216,6 +216,10 @@ def _verdict(model: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
     return np.select(cases, ["beyond_haloes", "undefined", "rare"], "not_rare")
 
 
+def _beyond_fit(sample: Sample, halos: HaloMassFunction) -> np.ndarray:
+    return np.asarray(beyond(as_float(sample.z), halos.calibration.z_range))
+
+
 def _galaxies(
     sample: Sample, found: dict[str, np.ndarray], gsmf: MassFunction, _: Scatter, halos: HaloMassFunction
 ) -> Table:
@@ -231,25 +235,26 @@ def _galaxies(
         columns[f"n_sigma{suffix}"] = _sigma(found[f"p_survey{suffix}"])
     columns["verdict"] = _verdict(found["p_survey"], found["p_survey_ceiling"])
     columns["extrapolated"] = np.asarray(gsmf.extrapolated(sample.log_mstar, sample.z))
-    columns["extrapolated_ceiling"] = np.asarray(beyond(sample.z, halos.calibration.z_range))  # type: ignore[arg-type]
+    columns["extrapolated_ceiling"] = _beyond_fit(sample, halos)
     return _with_units({**columns, "err_lo": sample.errors[0], "err_hi": sample.errors[1]})
 
 
 def _summary(
     name: str, sample: Sample, found: dict[str, np.ndarray], halos: HaloMassFunction
 ) -> dict[str, Any]:
-    """The rarest galaxy's figures, which allow for the whole survey's having been searched."""
+    """The most extreme figures over the galaxies."""
     model, ceiling = found["p_survey"].min(), found["p_survey_ceiling"].min()
-    z = sample.z[np.argmin(found["p_survey_ceiling"])]
     return {
         "model": name,
         "p_survey": model,
         "n_sigma": _sigma(model),
         "p_survey_ceiling": ceiling,
         "n_sigma_ceiling": _sigma(ceiling),
+        "p_count": found["p_count"].min(),
+        "p_count_ceiling": found["p_count_ceiling"].min(),
         "efficiency": np.fmax.reduce(_efficiencies(found)[0]),
         "verdict": str(_verdict(model, ceiling)),
-        "extrapolated_ceiling": bool(beyond(z, halos.calibration.z_range)),
+        "extrapolated_ceiling": np.sum(_beyond_fit(sample, halos)),
     }
 
 

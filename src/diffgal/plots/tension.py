@@ -41,7 +41,7 @@ def _masses(axes: Axes, result: Tension) -> None:
     interval = [true - galaxies["log_mstar_true_lo"], galaxies["log_mstar_true_hi"] - true]
     beside = z + 0.008 * np.ptp(limits["z"])
     axes.errorbar(beside, true, interval, fmt="s", color="0.5", mfc="white", label="true mass, 68%", **marks)
-    axes.set(xlabel=REDSHIFT, ylabel=LOG_MSTAR, xlim=(limits["z"][0], limits["z"][-1]))
+    axes.set(xlabel=REDSHIFT, ylabel=LOG_MSTAR, xmargin=0.02)
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=2)
 
 
