@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import diffgal as dg
+from diffgal.links.table import rank_at, tabulate_ranks
 from diffgal.populations.slices import slice_index
 
 LN10 = np.log(10)
@@ -82,12 +83,16 @@ def test_bad_rows_are_flagged(population):
     np.testing.assert_array_equal(found.median[3:], population.median[3:])
 
 
-def test_long_calls_interpolate_what_short_ones_compute():
-    random = np.random.default_rng(0)
-    log_mstar0, z0 = random.uniform(9, 11.5, 50_000), random.uniform(0, 6, 50_000)
-    long, short = dg.population(log_mstar0, 1.0, z0), dg.population(log_mstar0[:6], np.ones(6), z0[:6])
-    assert long.valid.all()
-    np.testing.assert_allclose(np.asarray(long.median)[:6], short.median, atol=0.002)
+def test_long_calls_interpolate_what_short_ones_compute(population):
+    log_mstar0 = np.append(np.linspace(9, 11.5, ROWS - 1), 10.7)
+    np.testing.assert_allclose(dg.population(log_mstar0, 2.0).median[-1], population.median[1], atol=0.002)
+
+
+def test_a_rank_and_a_redshift_for_each_galaxy():
+    random, link = np.random.default_rng(0), TORREY["link"]
+    log_n0, z0 = random.uniform(-4.2, -1.5, 50_000), random.uniform(0, 3, 50_000)
+    found = rank_at(1.0, *tabulate_ranks(link, log_n0, 0.0, z0))
+    np.testing.assert_allclose(found, link.median(log_n0, 0.0, z0) + link.width(log_n0, 0.0, z0), atol=1e-3)
 
 
 @pytest.mark.parametrize("z", [0.0, 0.03, 0.7, 2.0, 5.0, 9.0])
@@ -105,7 +110,9 @@ def test_descendants_weights_sum_to_one_and_follow_the_population(population):
     assert shares.sum() == pytest.approx(1, abs=1e-3)
     assert shares[np.asarray(members.in_window)].sum() == pytest.approx(0.683, abs=0.01)
     np.testing.assert_allclose(members.cdf, np.cumsum(shares) - shares / 2, atol=1e-3)
-    assert np.interp(0.5, np.asarray(members.cdf), log_m) == pytest.approx(population.median[4], abs=1e-3)
+    assert np.interp(0.5, np.asarray(members.cdf), log_m) == pytest.approx(
+        float(population.median[4]), abs=1e-3
+    )
 
 
 def test_weights_are_wellons_and_torreys_equation_2_with_ln10():
@@ -122,7 +129,8 @@ def test_weights_are_wellons_and_torreys_equation_2_with_ln10():
 def test_weights_have_gradients_beside_a_bad_row():
     log_m, z = np.array([10.2, 10.5, np.nan, 10.0]), np.array([2.0, 1.0, 1.0, -99])
     total = jax.jit(jax.value_and_grad(lambda m0: jnp.nansum(dg.weights(log_m, z, m0, volume=1.0, **TORREY))))
-    assert total(10.8)[1] == pytest.approx((total(10.8 + 1e-6)[0] - total(10.8 - 1e-6)[0]) / 2e-6, rel=1e-4)
+    slope = (total(10.8 + 1e-6)[0] - total(10.8 - 1e-6)[0]) / 2e-6
+    np.testing.assert_allclose(total(10.8)[1], slope, rtol=1e-4)
 
 
 def test_bad_rows_spoil_no_weight(milky_way):

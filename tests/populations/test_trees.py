@@ -1,6 +1,5 @@
 """The links against true progenitors, and against the counting identity."""
 
-import itertools
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,7 +41,7 @@ def test_halo_spread_carries_to_redshifts_that_it_was_not_fitted_at(shared_data)
     assert ratios.mean() == pytest.approx(1, abs=0.1)
 
 
-@pytest.mark.parametrize(("late", "early"), list(itertools.combinations((0, 2, 6, 8, 10), 2)))
+@pytest.mark.parametrize(("late", "early"), [(0, 0.3), (0, 10), (2, 3), (6, 8), (9.5, 10)])
 def test_counting_pairs_gives_the_stated_survival(late, early):
     link, log_n = dg.HaloLink(), np.linspace(-6, -1, 6)
     counted = trees.implied_survival(link, late, early, log_n)

@@ -1,6 +1,7 @@
 """Each galaxy's probability of being the progenitor or descendant (Wellons & Torrey 2017, eq. 2)."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -27,6 +28,7 @@ _SQUEEZED = Lattice(-7.5, 7.5, 129)
 # Among galaxies rarer than one in a Gpc^3, a far tail is not resolved. Divided by n, it would let one
 # impossible row outweigh a whole catalogue, so there a density (per dex of rank) this low counts as zero.
 _RAREST, _FAINTEST = -9.0, 1e-4
+_PART_ROWS = 1 << 19
 
 
 class _Densities(eqx.Module):
@@ -65,8 +67,7 @@ class Membership(eqx.Module):
     extrapolated: Array
 
 
-@pointwise
-def _membership(
+def _weigh(
     log_mstar: Array,
     volume: Array,
     log_mstar0: Array,
@@ -96,9 +97,29 @@ def _membership(
     )
 
 
+def _in_parts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """`function(*arguments)`. The parts of a long column reuse one workspace, which halves the time."""
+    shape = jnp.broadcast_shapes(*(each.shape for each in arguments if eqx.is_array(each)))
+    if len(shape) != 1 or shape[0] <= _PART_ROWS:
+        return function(*arguments)
+    parts = -(-shape[0] // _PART_ROWS)
+    columns = {
+        index: jnp.pad(each, (0, -shape[0] % parts)).reshape(parts, -1)
+        for index, each in enumerate(arguments)
+        if eqx.is_array(each) and each.shape == shape
+    }
+    results = jax.lax.map(lambda part: function(*(dict(enumerate(arguments)) | part).values()), columns)
+    return jax.tree.map(lambda result: result.ravel()[: shape[0]], results)
+
+
+@pointwise
+def _membership(*arguments: Any) -> Membership:
+    return _in_parts(_weigh, arguments)
+
+
 @pointwise
 def _probability(*arguments: Any) -> Array:
-    return _membership(*arguments).probability
+    return _in_parts(lambda *part: _weigh(*part).probability, arguments)
 
 
 def checked_volume(volume: Numeric) -> Array:

@@ -18,13 +18,13 @@ from diffgal.links.table import tabulate_ranks
 from diffgal.loading import load_gsmf
 from diffgal.mass_functions import Kernel, MassFunction, RandomError, Scatter
 from diffgal.mass_functions.parameters import Parameter, value_at
-from diffgal.numerics.arrays import Numeric, as_float, finite, nan_unless
+from diffgal.numerics.arrays import Numeric, as_float, finite, is_traced, nan_unless
 from diffgal.numerics.tables import confine_redshift
 from diffgal.tracks import link_and_halos
 
 
 class PopulationModel(eqx.Module):
-    """A mass function, a link, and the random error of measured masses (None for true masses)."""
+    """A mass function, a link, and the random error of measured masses (None if they have none)."""
 
     gsmf: MassFunction
     link: Link
@@ -53,7 +53,8 @@ class PopulationModel(eqx.Module):
         sigma_ran = RandomError() if sigma_ran is None else checked_scatter(sigma_ran, "sigma_ran")
         if gsmf.kind == "intrinsic":
             gsmf = Scatter(halos.sigma_shmr, sigma_ran).apply(gsmf)
-        return cls(gsmf, link, sigma_ran)
+        exact = not callable(sigma_ran) and not is_traced(sigma_ran) and sigma_ran == 0
+        return cls(gsmf, link, None if exact else sigma_ran)
 
     @property
     def last_redshift(self) -> float:
