@@ -163,6 +163,16 @@ def test_a_catalogue_of_a_new_length_compiles_nothing(milky_way, caplog):
     np.testing.assert_array_equal(part, np.asarray(whole)[:1234])
 
 
+def test_the_parts_of_a_long_catalogue_keep_their_order():
+    log_m, z, target = (
+        np.linspace(9.5, 11.3, 600_001),
+        np.linspace(3, 0.3, 600_001),
+        dg.Target(10.8, **TORREY),
+    )
+    some = np.asarray(target.weights(log_m, z, 1e5))[::300]
+    np.testing.assert_allclose(some, target.weights(log_m[::300], z[::300], 1e5), rtol=1e-9)
+
+
 def test_bins_hold_the_galaxies_nearest_in_rank():
     """The k-th most massive galaxy in a volume V has n = k / V."""
     gsmf, link = TORREY.values()

@@ -1,5 +1,3 @@
-"""`diffgal select`. Catalogues have 257 to 8192 rows where they can, to share one compiled program."""
-
 import functools
 
 import numpy as np

@@ -16,7 +16,7 @@ from diffgal.numerics.interpolation import Lattice, cubic, take
 def _four_nodes(curves: Array, first: Array) -> list[Array]:
     *batch, count = curves.shape
     starts = count * np.arange(math.prod(batch), dtype=np.int32).reshape(batch)
-    return [take(curves.ravel(), starts + first + node) for node in range(4)]
+    return [take(curves.ravel(), first + starts + node) for node in range(4)]
 
 
 def hold(x: Array, low: Array | float, high: Array | float) -> Array:
@@ -50,7 +50,7 @@ def invert_near(
     around = four_nodes(first)
     low = (cell - first).astype(target.dtype)
     left, right = (
-        jnp.where(low == 0, around[i], jnp.where(low == 1, *around[i + 1 : i + 3])) for i in (0, 1)
+        jnp.where(low == 0, around[i], jnp.where(low == 1, around[i + 1], around[i + 2])) for i in (0, 1)
     )
     rise = jnp.where(right > left, right - left, 1)
 

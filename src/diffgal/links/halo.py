@@ -31,7 +31,10 @@ from diffgal.mass_functions.parameters import Parameter, as_parameter, value_at
 from diffgal.numerics.arrays import Numeric, confine, finite, is_traced, nan_unless, stored
 from diffgal.numerics.compilation import pointwise
 
-SPREADS = {"trees": HistorySpread(), "concentration": ConcentrationSpread()}
+SPREADS: dict[str, HistorySpread | ConcentrationSpread] = {
+    "trees": HistorySpread(),
+    "concentration": ConcentrationSpread(),
+}
 
 _PIVOT_NODE = round((PIVOT_RANK - RANKS.low) / RANKS.step)
 # The ranks at the later redshift that the trees cover.

@@ -6,6 +6,7 @@ from diffgal.links.base import Link
 from diffgal.links.halo import HaloLink
 from diffgal.links.simple import ConstantLink, SlopeLink
 from diffgal.links.simulation import SIMULATIONS, SimulationLink
+from diffgal.numerics.arrays import as_float
 
 LINK_NAMES = ("halo", "constant", "slope", *SIMULATIONS)
 
@@ -19,4 +20,4 @@ def named_link(
         return HaloLink(cosmo, fit=halo_fit)
     if name in SIMULATIONS:
         return SimulationLink(name)
-    return SlopeLink(slope) if name == "slope" else ConstantLink()
+    return SlopeLink(as_float(slope)) if name == "slope" else ConstantLink()

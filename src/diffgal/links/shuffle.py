@@ -62,7 +62,8 @@ def before_scatter(slopes: Array, sigma: Array) -> Array:
     Exact where it is a power law or a Gaussian. A cut-off too sharp to be the result of such a scatter
     is steepened by a bounded factor.
     """
-    share = -LN10 * sigma[..., None] ** 2 * slopes * jnp.gradient(slopes, RANKS.step, axis=-1)
+    bend = jnp.asarray(jnp.gradient(slopes, RANKS.step, axis=-1))
+    share = -LN10 * sigma[..., None] ** 2 * slopes * bend
     return slopes / jnp.sqrt(1 - 0.8 * jnp.tanh(share / 0.8))
 
 

@@ -69,7 +69,7 @@ class SimulationLink(Link):
             descendant = (z0 - z) * _polynomial(self.coefficients[f"descendant_{name}"], z0 - z, log_n0, z0)
             fits[name] = jnp.where(later, descendant, progenitor)
         fits["median"] = log_n0 + fits["shift"]
-        lost = jnp.nan
+        lost = jnp.asarray(jnp.nan)
         if "survival" in self.coefficients:
             lost = -(z0 - z) * _polynomial(self.coefficients["survival"], z0 - z, log_n0, z0)
         fits["survival"] = jnp.where(later, nan_unless((lost >= 0) & (lost <= 1), 1 - lost), 1)

@@ -159,7 +159,7 @@ def _traced_batches(source: Any, batches: list[Array]) -> list[Array]:
     return [part.reshape(-1, *part.shape[2:]) for part in found]
 
 
-def _in_batches(source: Any, columns: list[Array], xp: Any) -> list[Array]:
+def _in_batches(source: Any, columns: list[Array], xp: Any) -> list[Any]:
     """The program is slow to compile, so one serves every number of nodes, and memory stays bounded."""
     count = len(columns[0])
     size = _BATCH if xp is np else min(max(count, 1), _BATCH)
@@ -182,7 +182,7 @@ def tabulate_ranks(
     arrays = [as_float(array) for array in (log_n0, z, z0)]
     by_rank, along = (False, "z") if every_z else _cheapest_layout(arrays)
     xp: Any = jnp if is_traced(source, arrays, jnp.zeros(())) else np
-    ranks = Lattice(*source.rank_range, _RANK_NODES) if by_rank else None
+    ranks = Lattice(source.rank_range[0], source.rank_range[1], _RANK_NODES) if by_rank else None
 
     nodes = [xp.asarray(array, dtype=float)[..., None, None] for array in arrays]
     if ranks:
@@ -207,7 +207,7 @@ def tabulate_ranks(
 
 
 @pointwise
-def rank_at(score: Array, *tabulated: Any) -> Array:
+def rank_at(score: Numeric, *tabulated: Any) -> Array:
     """The quantile at a normal score, given the result of `tabulate_ranks`."""
     return Ranks(*tabulated).rank(score)
 

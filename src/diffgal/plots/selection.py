@@ -1,5 +1,7 @@
 """A population's window of mass, over the catalogue that it selects from."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -20,7 +22,7 @@ def plot_selection(
     with paper_style():
         figure = Figure(figsize=(6.4, 4.2))
         axes = figure.subplots()
-        dots = {"s": 3 if len(z) > 500 else 12, "linewidths": 0, "rasterized": True}
+        dots: dict[str, Any] = {"s": 3 if len(z) > 500 else 12, "linewidths": 0, "rasterized": True}
         shown = selection.flagged["ok"]
         label = f"{shown:,} galaxies" if shown == len(z) else f"{len(z):,} of {shown:,} galaxies"
         axes.scatter(z[~inside], log_mstar[~inside], color="0.65", label=label, **dots)
@@ -28,7 +30,7 @@ def plot_selection(
         axes.fill_between(grid, low, high, color=COLOURS[5], alpha=0.25, linewidth=0, label="central 68%")
         axes.plot(grid, median, color=COLOURS[6], linewidth=1.2, label="median")
         if log_limits is not None:
-            style = {"color": COLOURS[1], "linestyle": "--", "label": "completeness limit"}
+            style: dict[str, Any] = {"color": COLOURS[1], "linestyle": "--", "label": "completeness limit"}
             axes.stairs(log_limits, selection.z_edges, baseline=None, **style)
         title = rf"from $10^{{{log_mstar0:g}}}\,\mathrm{{M}}_\odot$ at $z = {z0:g}$"
         axes.set(xlabel=REDSHIFT, ylabel=LOG_MSTAR, xlim=z_range)

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+import jax
 import numpy as np
 from astropy.table import Column, Table
 
@@ -12,7 +14,7 @@ from diffgal.io.catalogs import PROBLEMS, Catalog
 from diffgal.io.cells import column_named, numbers
 from diffgal.io.row_filter import Condition, rows_where
 from diffgal.numerics.quadrature import gauss_legendre
-from diffgal.populations.membership import Target
+from diffgal.populations.membership import Membership, Target
 from diffgal.populations.slice_summary import SliceSummary
 from diffgal.populations.slices import slice_index
 
@@ -21,6 +23,7 @@ FLAGS = ("ok", *PROBLEMS[1:], "filtered out", "outside slices", "outside model")
 _MASS = "log_mstar"
 _MISSING = (-99.0, -999.0, -9999.0)
 _PLOTTED = 20_000
+_FEWEST_ROWS = 65_536
 _DESCRIPTIONS = {
     "probability": "of being the progenitor or descendant; sums to 1 over a complete slice",
     "population_cdf": "share of the population at this redshift that is less massive",
@@ -62,9 +65,7 @@ class CatalogSelection:
         kept = rows_where(chunk.table, self.conditions, self.where)
         index = slice_index(chunk.z, self.z_edges)
         volume = chunk.volume if self.volumes is None else self.volumes[index]
-        members = self.target.membership(
-            np.where(kept & (index >= 0), chunk.log_mstar, np.nan), chunk.z, volume
-        )
+        members = self._members(np.where(kept & (index >= 0), chunk.log_mstar, np.nan), chunk.z, volume)
         valid, probability = np.asarray(members.valid), np.asarray(members.probability)
         own = [FLAGS.index(name) for name in ("filtered out", "outside slices", "outside model")]
         flag = np.select([~chunk.valid, ~kept, index < 0, ~valid], [chunk.problem, *own], 0)
@@ -117,11 +118,14 @@ class CatalogSelection:
         return ends.T
 
     def _cdf(self, log_m: np.ndarray, z: np.ndarray) -> np.ndarray:
-        # As flat columns, which share the catalogue's compiled program.
         log_m, z = np.broadcast_arrays(log_m, z)
-        return np.asarray(self.target.membership(log_m.ravel(), z.ravel(), np.ones(z.size)).cdf).reshape(
-            z.shape
-        )
+        return np.asarray(self._members(log_m.ravel(), z.ravel(), np.ones(z.size)).cdf).reshape(z.shape)
+
+    def _members(self, *columns: Any) -> Membership:
+        """Short columns are padded, so that the rows, the limits and the plot share one compiled program."""
+        rows = len(columns[0])
+        padded = (np.pad(column, (0, max(_FEWEST_ROWS - rows, 0))) for column in columns)
+        return jax.tree.map(lambda result: np.asarray(result)[:rows], self.target.membership(*padded))
 
     def summary(self, log_limits: np.ndarray | None = None) -> Table:
         """One row for each slice; with completeness limits, the share of the population below them too."""

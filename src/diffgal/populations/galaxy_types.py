@@ -18,7 +18,8 @@ from diffgal.links.table import Ranks, tabulate_ranks
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import pointwise
-from diffgal.tracks import track_ingredients
+from diffgal.populations.model import broadcastable
+from diffgal.tracks import may_descend, track_ingredients
 
 
 class History(eqx.Module):
@@ -80,9 +81,18 @@ def type_tracks(
     if fraction is not None and not is_traced(fraction) and np.any(np.abs(np.asarray(fraction) - 0.5) > 0.5):
         raise InputError(f"quiescent_fraction = {fraction} must be from 0 to 1")
     halos_alone = eqx.tree_at(lambda link: link.sigma_shmr, halos, as_float(0.0))
-    tabulated = tabulate_ranks(halos_alone, gsmf.log_n(log_mstar0, z0), z, z0)
+    log_mstar0, z, z0 = broadcastable(log_mstar0=log_mstar0, z=z, z0=z0)
+    log_n0 = gsmf.log_n(log_mstar0, z0)
+    tabulated = tabulate_ranks(halos_alone, log_n0, z, z0)
     fraction_and_flag = _quiescent_fraction(gsmf, log_mstar0, z0) if fraction is None else (fraction, False)
-    return _type_tracks(log_mstar0, *fraction_and_flag, gsmf, halos, *tabulated)
+    log_mhalo0 = halos.halos.log_mass(log_n0, z0)
+    centre = (_either_way if may_descend(z, z0) else HaloLink.halo_mass)(halos, log_mhalo0, z, z0)
+    return _type_tracks(log_mstar0, log_mhalo0, centre, *fraction_and_flag, gsmf, halos, *tabulated)
+
+
+@pointwise
+def _either_way(link: HaloLink, log_mhalo0: Array, z: Array, z0: Array) -> Array:
+    return jnp.where(z >= z0, link.halo_mass(log_mhalo0, z, z0), link.descendant_halo_mass(log_mhalo0, z, z0))
 
 
 @pointwise
@@ -95,7 +105,9 @@ def _quiescent_fraction(gsmf: MassFunction, log_mstar: Array, z: Array) -> tuple
 
 @pointwise
 def _type_tracks(
-    log_mstar0: Numeric,
+    log_mstar0: Array,
+    log_mhalo0: Array,
+    centre: Array,
     fraction: Numeric,
     unfitted: Numeric,
     gsmf: MassFunction,
@@ -104,14 +116,10 @@ def _type_tracks(
 ) -> TypeTracks:
     ranks, (log_n0, z, z0) = Ranks(*tabulated), tabulated[2:]
     shape = jnp.broadcast_shapes(log_mstar0.shape, z.shape, z0.shape, fraction.shape)
-    log_mhalo0 = link.halos.log_mass(log_n0, z0)
-    centre = jnp.where(
-        z >= z0, link.halo_mass(log_mhalo0, z, z0), link.descendant_halo_mass(log_mhalo0, z, z0)
-    )
 
     # Rank falls as mass rises, and the quiescent galaxies had the heaviest progenitors.
     types = [nan_unless(z >= z0, score_of(q)) for q in ((1 + fraction) / 2, fraction / 2)]
-    scores = jnp.stack([jnp.broadcast_to(score, shape) for score in (0.0, 1.0, -1.0, *types)])
+    scores = jnp.stack([jnp.broadcast_to(score, shape) for score in (*jnp.array([0.0, 1.0, -1.0]), *types)])
     masses = link.halos.log_mass(ranks.rank(scores), z)
     log_mhalo = centre + (masses - masses[0])
     log_n = link.halos.log_n(log_mhalo, z)

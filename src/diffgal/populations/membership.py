@@ -108,7 +108,8 @@ def _in_parts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         for index, each in enumerate(arguments)
         if eqx.is_array(each) and each.shape == shape
     }
-    results = jax.lax.map(lambda part: function(*(dict(enumerate(arguments)) | part).values()), columns)
+    of_part = jax.checkpoint(lambda part: function(*(dict(enumerate(arguments)) | part).values()))
+    results = jax.lax.map(of_part, columns)
     return jax.tree.map(lambda result: result.ravel()[: shape[0]], results)
 
 

@@ -15,7 +15,8 @@ class _RunningSample:
     """Values and weights. A long sample merges neighbours, which keeps its mean, and nearly its shape."""
 
     def __init__(self) -> None:
-        self.values, self.weights = np.empty(0), np.empty(0)
+        self.values: np.ndarray = np.empty(0)
+        self.weights: np.ndarray = np.empty(0)
 
     def add(self, values: np.ndarray, weights: np.ndarray) -> None:
         useful = np.isfinite(values) & (weights > 0)
