@@ -74,7 +74,8 @@ class BaryonLimit(eqx.Module):
 
 @pointwise
 def _upper_tail(n_sigma: Array) -> Array:
-    return nan_unless(~jnp.isnan(n_sigma), special.ndtr(-jnp.nan_to_num(n_sigma, posinf=1e3, neginf=-1e3)))
+    tail = jax.lax.erfc(jnp.nan_to_num(n_sigma, posinf=1e3, neginf=-1e3) * 0.5**0.5) / 2
+    return nan_unless(~jnp.isnan(n_sigma), tail)
 
 
 @pointwise

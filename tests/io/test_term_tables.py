@@ -53,6 +53,7 @@ def test_columns_may_be_named_by_a_setting(read):
         ("lensing", COLOURED.replace("blue", "all"), "counts the red and blue rows again"),
         ("lensing", COLOURED.replace("blue", "green"), "green"),
         ("sigma_ran", "z,sigma,sigma_err,limit\n1,0.1,0.02,1\n", "does not give lower_limit"),
+        ("sigma_ran", "z,sigma,sigma_err,lower_limit\n1,0.1,0.02,\n", "row 1: lower_limit is blank"),
         ("sigma_ran", "z,sigma,sigma_err,lower_limit\n", "no rows"),
         ("mass_pairs", "z,log_mstar_1,log_mstar_2\n" + "1,1e10,2e10\n" * 30, "0 rows pass"),
         ("bias", "z,log_mstar,bias,bias_err,imf,h\n9,9,10,1,kroupa,0.7\n", "bias.z_limit"),

@@ -101,7 +101,8 @@ def tension(
         ]
         found: dict[str, np.ndarray] = {}
         for model in models[1:]:
-            found = {key: found.get(key, 0) + x / len(drawn) for key, x in weigh(sample, *model).items()}
+            found = {key: found.get(key, 0) + x for key, x in weigh(sample, *model).items()}
+        found = {key: total / len(drawn) for key, total in found.items()}
         galaxies = _galaxies(sample, found, *models[0])
         rows = [_summary("as given", sample, found, models[0][2])]
         for name, scatter, halos in _variants(sample, *models[0][1:]) if sensitivity else ():
@@ -252,7 +253,7 @@ def _summary(
         "n_sigma_ceiling": _sigma(ceiling),
         "p_count": found["p_count"].min(),
         "p_count_ceiling": found["p_count_ceiling"].min(),
-        "efficiency": np.fmax.reduce(_efficiencies(found)[0]),
+        "efficiency": _efficiencies(found)[0].max(),
         "verdict": str(_verdict(model, ceiling)),
         "extrapolated_ceiling": np.sum(_beyond_fit(sample, halos)),
     }

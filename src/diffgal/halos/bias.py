@@ -12,7 +12,7 @@ from diffgal.numerics.quadrature import gauss_legendre
 # The slope, and the factor and power in the cut-off, of Jiang & van den Bosch's (2014) count of subhaloes by
 # mass at accretion over the host's mass.
 _SLOPE, _CUTOFF, _SHARPNESS = -0.91, 6.0, 3.0
-_HEAVIEST_HOST = 16.0
+_HEAVIEST_HOST = 16.3
 
 
 def halo_bias(log_mhalo: Numeric, z: Numeric, cosmo: Cosmology | None = None) -> Array:
@@ -30,7 +30,7 @@ def _halo_bias(log_mhalo: Array, z: Array, cosmo: Cosmology) -> Array:
 
 
 def host_bias(log_mpeak: Numeric, z: Numeric, cosmo: Cosmology | None = None) -> Array:
-    """The mean bias of the hosts of subhaloes of peak mass 10^log_mpeak Msun, up to 10^16."""
+    """The mean bias of the hosts of subhaloes of peak mass 10^log_mpeak Msun, up to 10^16.3."""
     return _host_bias(log_mpeak, z, cosmo or Cosmology())
 
 

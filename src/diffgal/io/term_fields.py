@@ -10,7 +10,7 @@ from astropy.table import Column
 
 from diffgal.errors import InputError, known_name
 from diffgal.inference.terms.checks import require_within
-from diffgal.io.cells import bare_header, flags, numbers, simplified, texts
+from diffgal.io.cells import BLANKS, bare_header, flags, numbers, simplified, texts
 from diffgal.io.metadata import stated_values
 from diffgal.io.raw_tables import read_table, source_name
 
@@ -98,7 +98,10 @@ class Fields:
 
     def flags(self, key: str) -> np.ndarray:
         """Shape (rows,)."""
-        return flags(self._column(key), self.where)
+        column = self._column(key)
+        for row in np.flatnonzero(np.isin(np.strings.lower(texts(column)), [*BLANKS, "nan"]))[:1]:
+            raise InputError(f"{self.where}, row {row + 1}: {column.name} is blank; give true or false")
+        return flags(column, self.where)
 
     def texts(self, key: str, default: Any = None) -> np.ndarray:
         """Shape (rows,)."""

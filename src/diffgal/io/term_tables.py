@@ -32,6 +32,7 @@ _ZFOURGE = KnownLayout(
 _MANDELBAUM = KnownLayout(
     "Mandelbaum et al. (2016), with the stellar masses logMs_eff",
     {
+        "colour": "colour",
         "log_mstar": "logMs_eff",
         "log_mhalo": "logM200m_hinv",
         "log_mhalo_err_hi": "ep",

@@ -1,6 +1,5 @@
 """The large-scale bias of galaxies above a stellar mass."""
 
-import math
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -11,19 +10,24 @@ import numpy as np
 from jax import Array
 
 from diffgal.cosmology import Cosmology
+from diffgal.halos import HaloMassFunction
 from diffgal.halos.bias import halo_bias, host_bias
 from diffgal.inference.priors import Prior, lognormal, normal
+from diffgal.inference.smearing import Blurred, density
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
-from diffgal.inference.terms.occupation import HaloGrid
-from diffgal.mass_functions import MassFunction, Scatter
-from diffgal.numerics.arrays import Numeric
+from diffgal.mass_functions import Gaussian, MassFunction, Scatter
+from diffgal.numerics.arrays import LN10, Numeric, stored
 from diffgal.numerics.compilation import compiled
 
 STELLAR_MASSES = (7.5, 12.0)
 
-_LIGHTEST, _NODES = 8.5, 96
+_STEP = 0.08
+_MASSES = np.arange(5.0, 13.0, _STEP)
+# A soft floor, so that those masses resolve any scatter.
+_LEAST_WIDTH = 0.035
+_RANKS, _DEGREE = (-8.0, 1.5), 12
 
 
 class GalaxyBias(Term):
@@ -44,7 +48,7 @@ class GalaxyBias(Term):
     redshifts: np.ndarray
     shell: np.ndarray
     errors: CorrelatedNormal
-    halos: tuple[HaloGrid, Array, Array] | None
+    halos: np.ndarray | None
     name: str = eqx.field(static=True)
     uses_cosmology: ClassVar[bool] = True
 
@@ -82,7 +86,7 @@ class GalaxyBias(Term):
         }
 
     def for_cosmology(self, cosmo: Cosmology) -> "GalaxyBias":
-        halos = jax.tree.map(np.asarray, _halos(cosmo, self.redshifts))
+        halos = np.asarray(_halo_series(cosmo, self.redshifts))
         return eqx.tree_at(lambda term: term.halos, self, halos, is_leaf=lambda node: node is None)
 
     def predict(
@@ -94,13 +98,22 @@ class GalaxyBias(Term):
         satellites: Numeric = 1.0,
     ) -> Array:
         """The model's `bias`, shape (rows,), for an intrinsic function."""
-        grid, own, of_host = self.halos or _halos(cosmo, self.redshifts)
-        centre, weights, widths = grid.galaxies(gsmf, scatter, self.shell)
-        deviation = (centre - (self.log_mstar - mass_offset)[:, None]) / (math.sqrt(2) * widths)
-        above = jnp.sum(weights * jax.lax.erfc(-deviation), axis=0)
-        count = grid.distinct + satellites * grid.subhalos
-        biased = grid.distinct * own + satellites * grid.subhalos * of_host
-        return jnp.sum(above * biased[self.shell], axis=1) / jnp.sum(above * count[self.shell], axis=1)
+        series = _halo_series(cosmo, self.redshifts) if self.halos is None else self.halos
+        z = jnp.asarray(self.redshifts)[:, None]
+        above = _number_above(gsmf, z)
+        low, high = _RANKS
+        x = 2 * (jnp.log10(jnp.clip(above, 10**low, 10**high)) - low) / (high - low) - 1
+        central, own, of_host = series
+        count = above * (satellites + (1 - satellites) * jnp.polyval(central[..., None], x))
+        biased = above * jnp.polyval((own + satellites * of_host)[..., None], x)
+
+        # By parts, each sum over the galaxies above a mass is weighted by the density of the errors.
+        weights, widths = scatter.observed_mixture(jnp.asarray(_MASSES)[None], z)
+        widths = jnp.sqrt(jnp.sqrt(widths**4 + _LEAST_WIDTH**4))[:, self.shell]
+        deviation = (_MASSES - (self.log_mstar - mass_offset)[:, None]) / widths
+        step = 1 / widths if scatter.kernel.mass_slope is None else jnp.gradient(deviation, axis=-1)
+        seen = jnp.sum(weights[:, self.shell] * step * jnp.exp(-(deviation**2) / 2), axis=0)
+        return jnp.sum(seen * biased[self.shell], axis=1) / jnp.sum(seen * count[self.shell], axis=1)
 
     def log_likelihood(
         self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, nuisance: Mapping[str, Array]
@@ -109,8 +122,31 @@ class GalaxyBias(Term):
         return self.errors.log_likelihood(jnp.log(self.bias / model))
 
 
+def _number_above(gsmf: MassFunction, z: Array) -> Array:
+    """n(>M) at `_MASSES`, Mpc^-3, shape (redshifts, masses): a quarter of the cost of its own ranks."""
+    blur = jnp.zeros(())
+    if isinstance(gsmf, Blurred) and isinstance(gsmf.kernel, Gaussian) and not callable(gsmf.kernel.sigma):
+        gsmf, blur = gsmf.source, gsmf.kernel.sigma
+    count = len(_MASSES)
+    tail = jax.lax.erfc(_STEP * np.arange(1 - count, count + 1) / jnp.sqrt(2 * blur**2 + 1e-8)) / 2
+    # Repeats that are one longer than a row slip by one in each.
+    shares = jnp.tile(stored(tail), count)[: count * (2 * count - 1)].reshape(count, -1)[:, count - 1 :]
+    return _STEP * stored(density(gsmf, _MASSES, z)) @ stored(shares)
+
+
 @compiled
-def _halos(cosmo: Cosmology, z: Array) -> tuple[HaloGrid, Array, Array]:
-    """The haloes, with their bias if distinct and if subhaloes."""
-    grid = HaloGrid.of(cosmo, z, _LIGHTEST, _NODES)
-    return grid, halo_bias(grid.log_mhalo, grid.z, cosmo), host_bias(grid.log_mhalo, grid.z, cosmo)
+def _halo_series(cosmo: Cosmology, z: Array) -> Array:
+    """Means over all haloes and subhaloes above a rank, as polynomials in it; shape (3, powers, redshifts).
+
+    They are the share that is distinct, and the bias that distinct haloes and subhaloes each contribute.
+    """
+    x = np.polynomial.chebyshev.chebpts1(_DEGREE + 1)
+    e_folds, weights = np.polynomial.laguerre.laggauss(7)
+    log_n = (np.interp(x, (-1, 1), _RANKS)[:, None] - e_folds / LN10).reshape(1, -1)
+    halos, z = HaloMassFunction(cosmo, subhalos=True), z[:, None]
+    log_m = halos.log_mass(log_n, z)
+    distinct = 10 ** (HaloMassFunction(cosmo).log_phi(log_m, z) - halos.log_phi(log_m, z))
+    of_host = host_bias(jnp.minimum(log_m, 16.0), z, cosmo)
+    parts = jnp.stack([distinct, distinct * halo_bias(log_m, z, cosmo), (1 - distinct) * of_host])
+    means = parts.reshape(3, len(z), len(x), -1) @ weights
+    return jnp.einsum("px,qzx->qpz", np.linalg.inv(np.vander(x)), means)

@@ -11,21 +11,22 @@ from jax import Array
 
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
+from diffgal.halos import HaloMassFunction
 from diffgal.halos.definitions import convert_mass, definition_name
 from diffgal.inference.priors import Prior, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
-from diffgal.inference.terms.occupation import HaloGrid
 from diffgal.mass_functions import MassFunction, Scatter
-from diffgal.numerics.arrays import LN10, Numeric
+from diffgal.numerics.arrays import LN10, Numeric, finite
 from diffgal.numerics.compilation import compiled
 
 REDSHIFTS = (0.0, 5.0)
 STELLAR_MASSES = (8.5, 12.2)
 HALO_MASSES = (10.0, 16.0)
 
-_LIGHTEST, _NODES = 9.8, 160
+# The haloes that are summed over: from a log10 mass to a rank.
+_LIGHTEST, _RAREST, _NODES = 9.5, -10.0, 160
 # The error in the log odds of being red, shared by all masses.
 _ODDS_ERROR = 0.5
 
@@ -48,7 +49,7 @@ class LensingMasses(Term):
     redshifts: np.ndarray
     shell: np.ndarray
     errors: CorrelatedNormal
-    halos: tuple[HaloGrid, Array] | None
+    halos: tuple[Array, Array, Array] | None
     definition: str = eqx.field(static=True)
     name: str = eqx.field(static=True)
     uses_cosmology: ClassVar[bool] = True
@@ -91,10 +92,14 @@ class LensingMasses(Term):
         self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, mass_offset: Numeric = 0.0
     ) -> Array:
         """The model's `log_mhalo`, shape (rows,), for an intrinsic function."""
-        grid, mass = self.halos or _halos(cosmo, self.redshifts, self.definition)
-        centre, weights, widths = grid.galaxies(gsmf, scatter, self.shell)
-        deviation = ((self.log_mstar - mass_offset)[:, None] - centre) / widths
-        count = jnp.sum(weights / widths * jnp.exp(-(deviation**2) / 2), axis=0) * grid.distinct[self.shell]
+        log_n, distinct, mass = self.halos or _halos(cosmo, self.redshifts, self.definition)
+        z = jnp.asarray(self.redshifts)[:, None]
+        # A halo may be too common to hold any galaxy.
+        median, occupied = finite(gsmf.log_mass(log_n, z))
+        weights, widths = (part[:, self.shell] for part in scatter.observed_mixture(median, z))
+        deviation = ((self.log_mstar - mass_offset)[:, None] - median[self.shell]) / widths
+        seen = jnp.sum(weights / widths * jnp.exp(-(deviation**2) / 2), axis=0)
+        count = seen * (distinct * occupied)[self.shell]
         return 12 + jnp.log10(jnp.sum(count * mass[self.shell], axis=1) / jnp.sum(count, axis=1))
 
     def log_likelihood(
@@ -105,10 +110,17 @@ class LensingMasses(Term):
 
 
 @compiled
-def _halos(cosmo: Cosmology, z: Array, definition: str) -> tuple[HaloGrid, Array]:
-    """The haloes, and their masses by this definition in 10^12 Msun."""
-    grid = HaloGrid.of(cosmo, z, _LIGHTEST, _NODES)
-    return grid, 10 ** (convert_mass(grid.log_mhalo, grid.z, definition, cosmo) - 12)
+def _halos(cosmo: Cosmology, z: Array, definition: str) -> tuple[Array, Array, Array]:
+    """At even steps in log mass, each of shape (redshifts, masses).
+
+    Returns:
+        The rank among haloes and subhaloes, as in the halo link; the density of distinct haloes,
+        Mpc^-3 dex^-1; and their masses by this definition, in 10^12 Msun.
+    """
+    halos, z = HaloMassFunction(cosmo, subhalos=True), z[:, None]
+    log_m = _LIGHTEST + (halos.log_mass(_RAREST, z) - _LIGHTEST) * np.linspace(0, 1, _NODES)
+    distinct = 10 ** HaloMassFunction(cosmo).log_phi(log_m, z)
+    return halos.log_n(log_m, z), distinct, 10 ** (convert_mass(log_m, z, definition, cosmo) - 12)
 
 
 def mix_colours(
