@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffgal.chain import Chain
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.links import HaloLink, Link
 from diffgal.mass_functions import MassFunction, named_gsmf
 from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, nan_unless, on_host
 from diffgal.numerics.compilation import pointwise
-from diffgal.numerics.interpolation import Lattice
-from diffgal.numerics.tables import confine_redshift, evaluate, has_own_rows, point_count
+from diffgal.numerics.tables import confine_redshift
 
-# Finer than the halo mass function's own lattice, to resolve the knee of the stellar-to-halo relation.
-_MATCHED_HALO_MASSES = Lattice(3.0, 17.0, 281)
+# With its tables made beforehand, a block can be small enough to stay in the cache.
+_TABULATED_BLOCK = 1 << 18
 
 
 class Track(eqx.Module):
@@ -50,29 +50,6 @@ class Track(eqx.Module):
         trailing = (1,) * (log_ratio.ndim - jnp.ndim(self.baryon_fraction))
         fraction = jnp.reshape(self.baryon_fraction, jnp.shape(self.baryon_fraction) + trailing)
         return nan_unless(known, 10**log_ratio / fraction)
-
-
-class Chain(eqx.Module):
-    """What a track is made of.
-
-    Attributes:
-        halos: The halo link that gives halo masses; `link` itself, if that is one.
-        descends: Whether any z may be below its z0. If not, descendants are not even compiled.
-    """
-
-    gsmf: MassFunction
-    link: Link
-    halos: HaloLink
-    descends: bool = eqx.field(static=True)
-
-    def halo_at(self, log_mhalo0: Array, z: Array, z0: Array) -> Array:
-        """The median progenitor's or descendant's halo mass."""
-        earlier = self.halos.halo_mass(log_mhalo0, z, z0)
-        if not self.descends:
-            return earlier
-        # Recomputed for a gradient, or the unused branch would fill its residuals with zeros.
-        later = jax.checkpoint(lambda: self.halos.descendant_halo_mass(log_mhalo0, z, z0))
-        return jnp.where(z < z0, jax.lax.cond(jnp.any(z < z0), later, lambda: earlier), earlier)
 
 
 @functools.cache
@@ -146,64 +123,21 @@ def track(
     >>> round(float(track(10.5, z=2.0).log_mstar), 3)
     8.966
     """
-    return follow(log_mstar0, z, z0, Chain(*track_ingredients(gsmf, link, cosmo), may_descend(z, z0)))
+    points = as_float(log_mstar0), as_float(z), as_float(z0)
+    chain = Chain(*track_ingredients(gsmf, link, cosmo), may_descend(*points[1:]))
+    chain = chain.tabulated(*points) if all(map(on_host, points)) else chain
+    return (_follow_tables if chain.tables else follow)(*points, chain)
 
 
-def _matched_halo(gsmf: MassFunction, halos: MassFunction, log_mstar: Array, z: Array) -> Array:
-    return evaluate(lambda log_m, z: halos.log_mass(gsmf.log_n(log_m, z), z), gsmf.lattice, log_mstar, z)
+def _follow(log_mstar0: Array, z: Array, z0: Array, chain: Chain) -> Track:
+    log_mstar, log_n, log_mhalo = chain.values(log_mstar0, z, z0)
+    valid, fraction = ~jnp.isnan(log_mstar), chain.halos.cosmo.baryon_fraction
+    extrapolated = valid & chain.extrapolated(log_mstar0, log_mstar, z, z0)
+    return Track(log_mstar, log_n, log_mhalo, valid, extrapolated, fraction, chain.gsmf.kind)
 
 
-def _matched_galaxy(
-    gsmf: MassFunction, halos: MassFunction, log_mhalo: Array, z: Array
-) -> tuple[Array, Array]:
-    def mass_and_rank(log_mhalo: Array, z: Array) -> tuple[Array, Array]:
-        log_n = halos.log_n(log_mhalo, z)
-        log_mstar = gsmf.log_mass(log_n, z)
-        return log_mstar, nan_unless(~jnp.isnan(log_mstar), log_n)
-
-    return evaluate(mass_and_rank, _MATCHED_HALO_MASSES, log_mhalo, z)
-
-
-def _pinned(log_mstar: Array, log_mstar0: Array, z: Array, z0: Array) -> Array:
-    """Take the tables' error out of the mass at z0 itself, and leave its derivatives alone."""
-    return log_mstar + jax.lax.stop_gradient(jnp.where(z == z0, log_mstar0 - log_mstar, 0))
-
-
-def _through_halos(chain: Chain, log_mstar0: Array, z: Array, z0: Array) -> tuple[Array, ...]:
-    """Stellar mass, rank and halo mass at z, and the halo mass at z0."""
-    gsmf, halos = chain.gsmf, chain.halos.halos
-
-    def through(log_mstar0: Array, z: Array) -> tuple[Array, ...]:
-        log_mhalo = chain.halo_at(_matched_halo(gsmf, halos, log_mstar0, z0), z, z0)
-        log_mstar, log_n = _matched_galaxy(gsmf, halos, log_mhalo, z)
-        return _pinned(log_mstar, log_mstar0, z, z0), log_n, nan_unless(~jnp.isnan(log_mstar), log_mhalo)
-
-    log_mhalo0 = _matched_halo(gsmf, halos, log_mstar0, z0)
-    # From one z0, the whole chain is a table. It has a kink at z = z0, so its rows can't be interpolated.
-    if z0.ndim == 0 and has_own_rows(z, gsmf.lattice, point_count(log_mstar0, z)):
-        return *evaluate(through, gsmf.lattice, log_mstar0, z), log_mhalo0
-    return *through(log_mstar0, z), log_mhalo0
-
-
-@pointwise
-def follow(log_mstar0: Array, z: Array, z0: Array, chain: Chain) -> Track:
-    """`track`, with its ingredients filled in."""
-    gsmf, link, halos = chain.gsmf, chain.link, chain.halos
-    if isinstance(link, HaloLink):
-        log_mstar, log_n, log_mhalo, log_mhalo0 = _through_halos(chain, log_mstar0, z, z0)
-        outside = halos.halo_extrapolated(log_mhalo0, z, z0)
-    else:
-        log_n0 = gsmf.log_n(log_mstar0, z0)
-        log_n = link.median(log_n0, z, z0)
-        log_mstar = _pinned(gsmf.log_mass(log_n, z), log_mstar0, z, z0)
-        log_mhalo0 = _matched_halo(gsmf, halos.halos, log_mstar0, z0)
-        log_mhalo = chain.halo_at(log_mhalo0, z, z0)
-        log_n, log_mhalo = (nan_unless(~jnp.isnan(log_mstar), value) for value in (log_n, log_mhalo))
-        outside = link.extrapolated(log_n0, z, z0) | halos.halo_extrapolated(log_mhalo0, z, z0)
-
-    valid = ~jnp.isnan(log_mstar)
-    outside = outside | gsmf.extrapolated(log_mstar0, z0) | gsmf.extrapolated(log_mstar, z)
-    return Track(log_mstar, log_n, log_mhalo, valid, valid & outside, halos.cosmo.baryon_fraction, gsmf.kind)
+follow = pointwise(_follow)
+_follow_tables = pointwise(_follow, _TABULATED_BLOCK)
 
 
 def growth_rate(
@@ -244,23 +178,27 @@ def stellar_mass(
     >>> round(float(stellar_mass(11.300437, 0.0)), 3)
     9.0
     """
-    gsmf, _, halos = track_ingredients(gsmf, link)
-    return _stellar_mass(gsmf, halos.halos, log_mhalo, z)
+    return _stellar_mass(log_mhalo, z, _matching(gsmf, link))
+
+
+def _matching(gsmf: MassFunction | str | None, link: HaloLink | None) -> Chain:
+    if not isinstance(link, HaloLink | None):
+        raise InputError("only a HaloLink matches galaxies to haloes; pass one, or leave out link")
+    return Chain(*track_ingredients(gsmf, link))
 
 
 @pointwise
-def _stellar_mass(gsmf: MassFunction, halos: MassFunction, log_mhalo: Array, z: Array) -> Array:
-    return _matched_galaxy(gsmf, halos, log_mhalo, z)[0]
+def _stellar_mass(log_mhalo: Array, z: Array, chain: Chain) -> Array:
+    return chain.matched_galaxy(log_mhalo, z)[0]
 
 
 def halo_mass(
     log_mstar: Numeric, z: Numeric, gsmf: MassFunction | str | None = None, link: HaloLink | None = None
 ) -> Array:
     """The inverse of `stellar_mass`, log10 Msun. Scatter makes the mean halo of such galaxies lighter."""
-    gsmf, _, halos = track_ingredients(gsmf, link)
-    return _halo_mass(gsmf, halos.halos, log_mstar, z)
+    return _halo_mass(log_mstar, z, _matching(gsmf, link))
 
 
 @pointwise
-def _halo_mass(gsmf: MassFunction, halos: MassFunction, log_mstar: Array, z: Array) -> Array:
-    return _matched_halo(gsmf, halos, log_mstar, z)
+def _halo_mass(log_mstar: Array, z: Array, chain: Chain) -> Array:
+    return chain.matched_halo(log_mstar, z)

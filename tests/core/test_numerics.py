@@ -78,16 +78,14 @@ def test_padding_is_bounded(rows, width):
     assert rows <= length <= max(1.25 * rows + 1, 65536 / width)
 
 
-def test_blocks_join_up_and_share_compilations(monkeypatch):
-    monkeypatch.setattr(blocks, "_BLOCK_POINTS", 1 << 17)
+def test_blocks_join_up_and_share_compilations():
     traces = []
 
-    @pointwise
     def product(x, y):
         traces.append(x.shape)
         return x * y, y.sum()
 
-    y = np.array([1.0, 2.0, 3.0])
+    product, y = pointwise(product, block_points=1 << 17), np.array([1.0, 2.0, 3.0])
     for rows in (*range(300, 310), 200_001):
         x = np.arange(float(rows))[:, None]
         found, total = product(x, y)

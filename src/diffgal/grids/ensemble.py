@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffgal.chain import Chain
 from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.links import HaloLink, Link, SlopeLink
@@ -19,7 +20,7 @@ from diffgal.loading import is_saved_result, load_result
 from diffgal.mass_functions import MassFunction, Scatter, deconvolve, named_gsmf
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.numerics.tables import MAX_REDSHIFT
-from diffgal.tracks import Chain, link_and_halos, track_ingredients
+from diffgal.tracks import link_and_halos, track_ingredients
 
 SCATTERS = ("sigma_shmr", "sigma_ran")
 SWEEPABLE = (*COSMOLOGICAL, *SCATTERS, "z0", "slope")

@@ -16,7 +16,7 @@ import numpy as np
 from diffgal.numerics.arrays import is_traced, on_host
 
 _SHORT_LENGTHS = (16, 128, 256, 8192, 65536)
-_BLOCK_POINTS = 1 << 21
+BLOCK_POINTS = 1 << 21
 
 
 def standard_length(rows: int, width: int = 1) -> int:
@@ -43,7 +43,9 @@ def _padded(array: np.ndarray, length: int) -> np.ndarray:
     return padded
 
 
-def call_in_blocks(function: Callable[..., Any], into: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+def call_in_blocks(
+    function: Callable[..., Any], into: Callable[..., Any], arguments: Sequence[Any], points: int
+) -> Any:
     """`function(*arguments)`, where `into(buffers, *arguments)` is the same, writing over a past result."""
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray | jax.Array)]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
@@ -51,7 +53,7 @@ def call_in_blocks(function: Callable[..., Any], into: Callable[..., Any], argum
         return function(*arguments)
     rows, width = shape[0], math.prod(shape[1:])
     on_cpu = jax.default_backend() == "cpu"
-    blocks = -(-rows * width // _BLOCK_POINTS) if on_cpu else 1
+    blocks = -(-rows * width // points) if on_cpu else 1
     length = standard_length(-(-rows // blocks), width)
     if length == rows or rows == 1:
         return function(*arguments)
@@ -77,6 +79,13 @@ def call_in_blocks(function: Callable[..., Any], into: Callable[..., Any], argum
         results = function(*block(0)) if length > rows else function(*arguments)
         return jax.tree.map(lambda result: trim(result) if has_rows(result) else result, results)
 
+    # Each block would otherwise copy every number of the model to the device.
+    arguments = [
+        jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, argument)
+        if isinstance(argument, eqx.Module)
+        else argument
+        for argument in arguments
+    ]
     layouts, structure = jax.tree.flatten(eqx.filter_eval_shape(function, *block(0)))
     whole = [
         _aligned_empty((rows, *each.shape[1:]) if has_rows(each) else each.shape, each.dtype)

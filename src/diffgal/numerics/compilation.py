@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from diffgal.numerics.arrays import as_float, fresh
-from diffgal.numerics.blocks import call_in_blocks
+from diffgal.numerics.blocks import BLOCK_POINTS, call_in_blocks
 from diffgal.numerics.sharded import call_sharded, is_explicitly_sharded
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -52,10 +52,11 @@ def compiled(function: F) -> F:
     return cast(F, call)
 
 
-def pointwise(function: F) -> F:
+def pointwise(function: F, block_points: int = BLOCK_POINTS) -> F:
     """Compile a function that treats each element of its broadcast array arguments alone.
 
     Arguments other than modules become float arrays. A catalogue of a new length seldom compiles anew.
+    On a CPU, long calls run `block_points` at a time, and build any tables again for each block.
     """
 
     @compiled
@@ -77,8 +78,7 @@ def pointwise(function: F) -> F:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = bound.args
-        return call_in_blocks(
-            jitted, into, [arg if isinstance(arg, eqx.Module) else as_float(arg) for arg in args]
-        )
+        values = [arg if isinstance(arg, eqx.Module) else as_float(arg) for arg in args]
+        return call_in_blocks(jitted, into, values, block_points)
 
     return cast(F, call)

@@ -14,7 +14,7 @@ def is_explicitly_sharded(argument: Any) -> bool:
 
 
 def call_sharded(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """Inside `jit`: let XLA split the work, and shard each full-size result as the arguments' sum would be."""
+    """In `jit`: let XLA split the work, and shard each full-size result as the arguments' sum would be."""
     arrays, rest = eqx.partition(list(arguments), eqx.is_array)
 
     def call(arrays: list[Any]) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,13 +73,6 @@ class Table:
     lattice: Lattice
     z: Array
     own_rows: bool
-
-    @classmethod
-    def of(cls, values: Array, lattice: Lattice, z: Array, own_rows: bool) -> "Table":
-        """Keep -inf below, and NaN above, every real value, as a falling count would have them."""
-        huge = _undefined(values.dtype)
-        stand_in = jnp.where(values == -jnp.inf, -huge, huge)
-        return cls(stored(jnp.where(jnp.isfinite(values), values, stand_in)), lattice, z, own_rows)
 
     def _rows(self) -> tuple[Any, tuple[int, ...], tuple[Array, ...]]:
         """Where each redshift's rows start in the flattened values, with their stride and its offset."""
@@ -148,18 +142,26 @@ class Table:
         return stored(self.lattice.low + (first + t) * self.lattice.step)
 
 
+def _rows(on_lattice: Callable[[Array], Any], lattice: Lattice, z: Array | None) -> Any:
+    """The values of tables at these redshifts, or with None at those of the lattice."""
+    rows = jnp.minimum(_REDSHIFT_LATTICE.nodes**2 - 1, MAX_REDSHIFT) if z is None else confine_redshift(z)[0]
+
+    def storable(values: Array) -> Array:
+        # -inf stays below, and NaN above, every real value, as a falling count would have them.
+        values, huge = jnp.broadcast_to(values, (rows.size, lattice.count)), _undefined(values.dtype)
+        return stored(jnp.where(jnp.isfinite(values), values, jnp.where(values == -jnp.inf, -huge, huge)))
+
+    return jax.tree.map(storable, on_lattice(rows.reshape(-1, 1)))
+
+
 def tabulate(on_lattice: Callable[[Array], Any], lattice: Lattice, z: Array, points: int) -> Any:
     """Build a `Table`, or a tuple of them, for `points` look-ups at the redshifts z.
 
     `on_lattice` takes redshifts of shape (rows, 1) and gives values that broadcast to (rows, nodes).
     """
     own_rows = has_own_rows(z, lattice, points)
-    rows = confine_redshift(z)[0] if own_rows else jnp.minimum(_REDSHIFT_LATTICE.nodes**2 - 1, MAX_REDSHIFT)
-    rows = rows.reshape(-1, 1)
-    shape = (len(rows), lattice.count)
-    return jax.tree.map(
-        lambda values: Table.of(jnp.broadcast_to(values, shape), lattice, z, own_rows), on_lattice(rows)
-    )
+    values = _rows(on_lattice, lattice, z if own_rows else None)
+    return jax.tree.map(lambda values: Table(values, lattice, z, own_rows), values)
 
 
 def _where_resolved(values: Array) -> Array:
@@ -169,11 +171,31 @@ def _where_resolved(values: Array) -> Array:
     return jnp.where(error > _TOLERANCE_DEX * jnp.maximum(1, jnp.abs(values) / 20), jnp.nan, values)
 
 
+class Tabulated(eqx.Module):
+    """A smooth `function(x, z)`, or a tuple of them, as tables that can be passed between compiled calls."""
+
+    values: Any
+    lattice: Lattice = eqx.field(static=True)
+    own_rows: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, function: Callable[[Array, Array], Any], lattice: Lattice, z: Array | None) -> "Tabulated":
+        """With a row for each z, which every look-up must then repeat; or with None, for any redshifts."""
+        values = _rows(lambda z: jax.tree.map(_where_resolved, function(lattice.nodes, z)), lattice, z)
+        return cls(values, lattice, z is not None)
+
+    def __call__(self, x: Array, z: Array) -> Any:
+        return jax.tree.map(lambda values: Table(values, self.lattice, z, self.own_rows)(x), self.values)
+
+
+def worth_a_table(lattice: Lattice, z: Array, points: int) -> bool:
+    """Whether a table has fewer nodes than there are points."""
+    return points > lattice.count * (z.size if has_own_rows(z, lattice, points) else _REDSHIFT_LATTICE.count)
+
+
 def evaluate(function: Callable[[Array, Array], Any], lattice: Lattice, x: Array, z: Array) -> Any:
     """A costly, smooth `function(x, z)`: through a table, if that is cheaper."""
     points = point_count(x, z)
-    rows = z.size if has_own_rows(z, lattice, points) else _REDSHIFT_LATTICE.count
-    if points <= rows * lattice.count:
+    if not worth_a_table(lattice, z, points):
         return function(x, z)
-    tables = tabulate(lambda z: jax.tree.map(_where_resolved, function(lattice.nodes, z)), lattice, z, points)
-    return jax.tree.map(lambda table: table(x), tables)
+    return Tabulated.of(function, lattice, z if has_own_rows(z, lattice, points) else None)(x, z)
