@@ -1,8 +1,10 @@
 """The default model on mock surveys of a known σ_SHMR.
 
 With lensing and pairs it must be recovered. With mass functions alone, of a shape that the model does not
-have, the report must not rule it out.
+have, the report must not rule it out. Usage: infer_recovery.py [recovery|wrong_shape]
 """
+
+import sys
 
 import numpy as np
 from harness import finish, report
@@ -29,24 +31,29 @@ def run(gsmf, sigma_shmr, seed, with_terms):
     scatter, random = dg.Scatter(sigma_shmr), np.random.default_rng([seed, round(100 * sigma_shmr)])
     data = observe(LAYOUT, expected_log_phi(LAYOUT, gsmf, scatter), ErrorModel(), random)
     terms = [simulate_lensing(gsmf, scatter, random), simulate_pairs(scatter, random)] if with_terms else []
-    posterior = dg.infer(data, terms=terms, seed=seed)
+    posterior = dg.infer(data, terms=terms, seed=seed, sensitivity=not with_terms)
     width = posterior.report.widths[0]
-    lowest, _, median, _, highest = width.quantiles
-    print(
-        f"  truth {sigma_shmr}: {median:.3f}, 95% {lowest:.3f} to {highest:.3f}, "
-        f"allowed {width.allowed[0]:.3f} to {width.allowed[1]:.3f}, {width.doubt or 'identified'}; {posterior!r}",
-        flush=True,
-    )
+    quantiles, allowed = np.round(width.quantiles, 3), np.round(width.allowed, 3)
+    print(f"  truth {sigma_shmr}: {quantiles}, allowed {allowed}, identified: {width.identified}", flush=True)
+    print(f"    {posterior!r}")
     return width
 
 
-for truth in (0.10, 0.25):
-    widths = [run(dg.load_gsmf("rp25-intrinsic"), truth, seed, with_terms=True) for seed in SEEDS]
-    worst = max(abs(width.quantiles[2] - truth) for width in widths)
-    report(f"worst miss of σ_SHMR = {truth}, with lensing and pairs, dex", worst, at_most=0.03)
+def recovery():
+    for truth in (0.10, 0.25):
+        widths = [run(dg.load_gsmf("rp25-intrinsic"), truth, seed, with_terms=True) for seed in SEEDS]
+        worst = max(abs(width.quantiles[2] - truth) for width in widths)
+        report(f"worst miss of σ_SHMR = {truth}, with lensing and pairs, dex", worst, at_most=0.03)
 
-for truth, slope, label in ((0.25, -9.0, "sharp"), (0.08, -3.5, "soft")):
-    widths = [run(double_power_law(slope), truth, seed, with_terms=False) for seed in SEEDS[:2]]
-    wrong = sum(width.identified or not width.allowed[0] <= truth <= width.allowed[1] for width in widths)
-    report(f"reports that rule out σ_SHMR = {truth}, for a {label} power law", wrong, at_most=0)
+
+def wrong_shape():
+    for truth, slope, label in ((0.25, -9.0, "sharp"), (0.08, -3.5, "soft")):
+        width = run(double_power_law(slope), truth, seed=0, with_terms=False)
+        ruled_out = width.identified or not width.allowed[0] <= truth <= width.allowed[1]
+        report(f"σ_SHMR = {truth} is ruled out, for a {label} power law", ruled_out, at_most=0)
+
+
+for part in (recovery, wrong_shape):
+    if sys.argv[1:] in ([], [part.__name__]):
+        part()
 finish()

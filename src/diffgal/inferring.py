@@ -1,6 +1,7 @@
 """Sample the posterior of the intrinsic mass function and of its scatter."""
 
 import hashlib
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -68,8 +69,7 @@ def infer(
         )
     term_data = {term.name: _numbers(term) for term in terms}
     fingerprint = _fingerprint(
-        (__version__, STATE_VERSION, replace(chosen, vectorised=None), errors, model.growth_prior),
-        (model.space, model.parametrisation.scatter.template.names, type(model.parametrisation.form)),
+        (__version__, STATE_VERSION, replace(chosen, vectorised=None), errors, jax.tree.structure(model)),
         *jax.tree.leaves((rows.columns, term_data)),
     )
     state = None if checkpoint is None else load_checkpoint(Path(checkpoint), fingerprint)
@@ -93,10 +93,11 @@ def _numbers(term: Term) -> dict[str, np.ndarray]:
 
 
 def _fingerprint(*parts: Any) -> str:
-    # Digits that differ from one processor to another must not stop a run from resuming on a new one.
+    """A hash that leaves out what differs between processes and machines: addresses, and the last digits."""
+
     def text(part: Any) -> str:
         if isinstance(part, np.ndarray):
             return repr((part.astype(np.float32) if part.dtype.kind == "f" else part).tolist())
-        return repr(part)
+        return re.sub(r" at 0x\w+", "", repr(part))
 
     return hashlib.sha256("\n".join(map(text, parts)).encode()).hexdigest()

@@ -9,6 +9,7 @@ import typer
 
 from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
+from diffgal.cli import term_options as adding
 from diffgal.io.atomic import check_output
 
 _FIGURES = ".png, .pdf or .svg"
@@ -32,6 +33,11 @@ def command(
     plot_scatter: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw both widths against redshift.")
     ] = None,
+    sigma_ran: adding.SigmaRanOption = None,
+    mass_pairs: adding.MassPairsOption = None,
+    lensing: adding.LensingOption = None,
+    bias: adding.BiasOption = None,
+    term_set: adding.TermSetOption = None,
     form: modelling.FormOption = "rp25",
     kernel: modelling.KernelOption = "gaussian",
     priors: modelling.PriorsOption = None,
@@ -47,6 +53,9 @@ def command(
     sensitivity: Annotated[bool, typer.Option(help="Sample again under a wider prior on the shape.")] = True,
     seed: Annotated[int, typer.Option(help="The same seed gives the same draws.")] = 0,
     quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+    vectorised: Annotated[
+        bool | None, typer.Option(help="Shard the chains over the devices as one program; a GPU's default.")
+    ] = None,
     distributed: Annotated[
         bool,
         typer.Option("--distributed", help="Share the chains among the processes of a SLURM or MPI job."),
@@ -104,6 +113,7 @@ def command(
         zero_errors=zero_errors,
         extension=part,
     )
+    terms = adding.terms_from_options(sigma_ran, mass_pairs, lensing, bias, term_set)
     leads = jax.process_index() == 0
     checkpoint = output and output.with_name(f"{output.name}.checkpoint.npz")
     if checkpoint is None:
@@ -114,6 +124,7 @@ def command(
         warnings.filterwarnings("ignore", message="diffgal infer: ")  # The report says the same.
         posterior = infer(
             data,
+            terms=terms,
             form=form,
             scatter=kernel,
             priors=given,
@@ -127,6 +138,7 @@ def command(
             target_accept=target_accept,
             sensitivity=sensitivity,
             seed=seed,
+            vectorised=vectorised,
         )
     if leads:
         if output and checkpoint:

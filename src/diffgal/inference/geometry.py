@@ -135,7 +135,11 @@ def _fit(
 
     steps = steps @ np.linalg.cholesky(_matched_covariance(*whitened()))
     # Turn the axes so that the first few alone move the leading parameters.
-    steps = steps @ linalg.qr(steps[leading].T)[0] if count else steps
+    if count:
+        turn, triangle = linalg.qr(steps[leading].T)
+        # Rounding decides LAPACK's signs, and would then decide the draws.
+        turn[:, :count] *= np.sign(np.diag(triangle))
+        steps = steps @ turn
     draws, pulls = whitened()
     bends = np.zeros((len(centre), count, count))
     if count < len(centre):

@@ -73,18 +73,18 @@ def _chain_block(
 _one_chain = jax.jit(_chain_block)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _sharded_chains(mesh: Mesh, vectorised: bool, shared: tuple[Any, ...], *chains: jax.Array) -> dict:
-    def on_one_device(shared: tuple[Any, ...], *chains: jax.Array) -> dict:
-        one = partial(_chain_block, *shared)
-        return jax.vmap(one)(*chains) if vectorised else jax.lax.map(lambda chain: one(*chain), chains)
+@partial(jax.jit, static_argnums=0)
+def _sharded_chains(mesh: Mesh, shared: tuple[Any, ...], points: np.ndarray, seeds: np.ndarray) -> dict:
+    """Each device's share as one vectorised program, which waits for no other device's trees."""
+
+    def on_one_device(shared: tuple[Any, ...], points: jax.Array, seeds: jax.Array) -> dict:
+        return jax.vmap(partial(_chain_block, *shared))(points, seeds)
 
     split = PartitionSpec("chain")
     specs = (PartitionSpec(), split, split)
     # NumPyro's loops start from constants, which the check takes for a change of type.
-    return jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)(
-        shared, *chains
-    )
+    sharded = jax.shard_map(on_one_device, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
+    return sharded(shared, points, seeds)
 
 
 def _threaded_chains(shared: tuple[Any, ...], points: np.ndarray, seeds: np.ndarray) -> dict:
@@ -94,8 +94,7 @@ def _threaded_chains(shared: tuple[Any, ...], points: np.ndarray, seeds: np.ndar
         with jax.enable_x64():  # The setting belongs to a thread.
             return jax.device_get(program(*shared, *chain))
 
-    records = on_threads(run, zip(points, seeds, strict=True))
-    return jax.tree.map(lambda *chains: np.stack(chains), *records)
+    return jax.tree.map(lambda *chains: np.stack(chains), *on_threads(run, zip(points, seeds, strict=True)))
 
 
 def run_block(
@@ -108,16 +107,15 @@ def run_block(
 ) -> dict[str, np.ndarray]:
     """Move every chain from its point, and return records of shape (chains, BLOCK, ...) to every process.
 
-    Chains are dealt out evenly over all devices of all processes. A device runs its share as one vectorised
-    program, or one after another; a lone processor device gives each a thread.
+    Chains are dealt out evenly over the processes. Each shards its share over its devices if `vectorised`,
+    and otherwise runs one program on threads, whose draws are the same to the last bit wherever it runs.
     """
-    share = math.ceil(len(points) / jax.device_count()) * jax.local_device_count()
+    devices = jax.local_device_count() if vectorised else 1
+    share = math.ceil(len(points) / (devices * jax.process_count())) * devices
     mine = (jax.process_index() * share + np.arange(share)) % len(points)
+    shared = (model, geometry, {name: np.asarray(value, float) for name, value in settings.items()})
+    run = partial(_sharded_chains, local_mesh("chain")) if vectorised else _threaded_chains
     with jax.enable_x64():
-        shared = (model, geometry, {name: np.asarray(value, float) for name, value in settings.items()})
-        if vectorised or jax.local_device_count() > 1:
-            records = _sharded_chains(local_mesh("chain"), vectorised, shared, points[mine], seeds[mine])
-        else:
-            records = _threaded_chains(shared, points[mine], seeds[mine])
-        records = multihost_utils.process_allgather(jax.device_get(records), tiled=True)
+        records = jax.device_get(run(shared, points[mine], seeds[mine]))
+        records = multihost_utils.process_allgather(records, tiled=True)
     return {name: column[: len(points)] for name, column in records.items()}

@@ -33,6 +33,7 @@ _STARTS = 8
 _FEWEST_DRAWS, _MOST_DRAWS = 2000, 16_000  # of all chains together, when the run decides
 _MOST_RESTARTS = 3
 _WIDE_TUNING_BLOCKS, _WIDE_DRAWS = 2, 800
+_WIDE_ACCEPT = 0.75  # Only a median is wanted, and a higher one would crawl along the prior's far walls.
 _MOST_REMEMBERED = 3000
 
 State = dict[str, np.ndarray]
@@ -49,7 +50,8 @@ class Settings:
             starts the draws again with a shorter step if one diverges.
         target_accept: The mean acceptance to which the step is tuned; nearer 1 gives fewer divergences.
         sensitivity: Whether a shorter run under a wider prior on the shape follows.
-        vectorised: One program for all chains, or a thread for each. None vectorises on a GPU only.
+        vectorised: One program for all chains, sharded over the devices, or a thread for each chain. None
+            vectorises on a GPU only.
     """
 
     chains: int = 4
@@ -222,10 +224,11 @@ class _Run:
         seeds = np.random.SeedSequence([self.settings.seed, int(state["done"])]).generate_state(
             self.settings.chains
         )
+        target_accept = 1 - (1 - self.settings.target_accept) / 2.5 ** state["restarts"]
         tuning = {
             "prior_widths": self.wide_widths if wide else np.ones_like(self.wide_widths),
             "gain": gain,
-            "target_accept": 1 - (1 - self.settings.target_accept) / 2.5 ** state["restarts"],
+            "target_accept": _WIDE_ACCEPT if wide else target_accept,
             "log_step": log_step,
         }
         record = run_block(self.model, geometry, tuning, geometry.point(position), seeds, self.vectorised)

@@ -61,7 +61,7 @@ def _predictive_bands(posterior: Posterior, log_m: np.ndarray, z: np.ndarray) ->
 
 
 def plot_predictive(posterior: Posterior) -> Figure:
-    """The observed function's band, within that of a survey's offsets and of the errors beyond its quoted ones."""
+    """The observed function's band, and that of a survey: with offsets and the errors that tables omit."""
     return _marked(plot_fit(posterior, partial(_predictive_bands, posterior)), posterior)
 
 
