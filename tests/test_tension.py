@@ -107,6 +107,7 @@ def test_a_posterior_averages_the_probabilities():
     ]
     for name in ("probability", "p_survey", "p_survey_ceiling"):
         assert result.galaxies[name][0] == pytest.approx(np.mean([one.galaxies[name] for one in each]))
+    assert result.galaxies["n_sigma_ceiling"][0] == 0
     assert "did not converge" in result.notes[0]
 
 

@@ -1,5 +1,7 @@
 """How far galaxies are from turning all their haloes' baryons into stars (Rodríguez-Puebla et al. 2025)."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -172,5 +174,5 @@ def baryon_limit(
         raise InputError("scatter must be a dg.Scatter, such as dg.Scatter(sigma_shmr=0.2, sigma_ran=0.3)")
     gsmf, _, halos = track_ingredients(gsmf, link, cosmo)
     scatter = _DEFAULT_SCATTER if scatter is None else scatter
-    results = _follow(log_mhalo0, z, z0, gsmf, halos, scatter)
+    results: Any = _follow(log_mhalo0, z, z0, gsmf, halos, scatter)
     return BaryonLimit(*results, as_float(z), halos.cosmo.baryon_fraction, scatter)  # type: ignore[call-arg]

@@ -242,22 +242,21 @@ def _report(result: "Tension", gsmf: str) -> None:
             _say(f"note: {what} is extrapolated for {count} of the galaxies")
     if count := np.isnan(galaxies["log_mstar_true"]).sum():
         _say(f"note: {count} galaxies have no true mass, since with errors so wide they could be any dwarf")
-    _say(f"rare for {gsmf}? {_answer(rarest['p_survey'], rarest['n_sigma'])}")
-    _say(f"beyond what the haloes allow? {_answer(rarest['p_survey_ceiling'], rarest['n_sigma_ceiling'])}")
-    _say(
-        f"too many? the least likely count has a chance of {rarest['p_count']:.2g}, and of "
-        f"{rarest['p_count_ceiling']:.2g} at the ceiling (the least of {len(galaxies)} counts tried)"
-    )
+    conclusions = [
+        f"Rare for {gsmf}? {_answer(rarest['p_survey'], rarest['n_sigma'])}",
+        f"Beyond what the haloes allow? {_answer(rarest['p_survey_ceiling'], rarest['n_sigma_ceiling'])}",
+        f"Too many? The least likely of {len(galaxies)} counts has a chance of {rarest['p_count']:.2g}, and "
+        f"of {rarest['p_count_ceiling']:.2g} at the ceiling.",
+        "A function fitted to such galaxies can't show that they are ordinary. The ceiling needs no fit.",
+    ]
     if len(set(result.sensitivity["verdict"])) > 1:
-        _say("the verdict changes with the assumptions: see the last table")
-    _say(
-        "a function fitted to such galaxies can't show that they are ordinary; only the ceiling is free of it"
-    )
+        conclusions.append("The verdict changes with the assumptions: see the last table.")
+    print("", *(f"# {printable(line)}" for line in conclusions), sep="\n")
 
 
 def _answer(probability: float, n_sigma: float) -> str:
-    word = "undefined" if np.isnan(n_sigma) else "yes" if n_sigma > 3 else "not at 3σ"
-    return f"{word}: the chance of a galaxy as extreme is {probability:.2g} ({n_sigma:.1f}σ)"
+    word = "Undefined" if np.isnan(n_sigma) else "Yes" if n_sigma > 3 else "Not at 3σ"
+    return f"{word}: the chance of a galaxy as extreme is {probability:.2g} ({n_sigma:.1f}σ)."
 
 
 def _print(table: "Table", names: list[str]) -> None:

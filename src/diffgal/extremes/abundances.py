@@ -15,6 +15,7 @@ from diffgal.cosmology import Cosmology
 from diffgal.halos import HaloMassFunction
 from diffgal.mass_functions import Gaussian, Kernel, MassFunction, Scatter
 from diffgal.mass_functions.base import STELLAR_MASSES
+from diffgal.numerics.arrays import Numeric
 from diffgal.numerics.compilation import compiled
 from diffgal.populations.slices import slice_volumes
 
@@ -86,7 +87,7 @@ def in_cells(above: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _kernel_arrays(kernel: Kernel, z: Array, log_m: Array) -> tuple[Array, ...]:
+def _kernel_arrays(kernel: Kernel, z: Numeric, log_m: Numeric) -> tuple[Array, ...]:
     return *kernel.mixture(z), kernel.stretch(log_m)
 
 

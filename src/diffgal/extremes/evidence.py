@@ -18,7 +18,7 @@ from diffgal.extremes.abundances import (
     scattered,
 )
 from diffgal.halos import HaloMassFunction
-from diffgal.mass_functions import MassFunction, Scatter, deconvolve
+from diffgal.mass_functions import MassFunction, Scatter
 
 # Equally probable values stand for a distribution.
 SHARES = (np.arange(64) + 0.5) / 64
@@ -45,9 +45,16 @@ class Sample:
 
 
 def weigh(
-    sample: Sample, gsmf: MassFunction, scatter: Scatter, halos: HaloMassFunction
+    sample: Sample,
+    gsmf: MassFunction,
+    scatter: Scatter,
+    halos: HaloMassFunction,
+    prior: MassFunction | None = None,
 ) -> dict[str, np.ndarray]:
-    """Entries by galaxy, by (slice, mass) or by (node, mass). A name ending in _ceiling is for the haloes."""
+    """Entries by galaxy, by (slice, mass) or by (node, mass). A name ending in _ceiling is for the haloes.
+
+    `prior` stands for an observed `gsmf` in finding true masses.
+    """
     survey, volumes = sample.survey, sample.survey.volumes(halos.cosmo)
     true, observed = galaxy_counts(gsmf, scatter, survey.z)
     perfect = ceiling_counts(halos, survey.z)
@@ -78,8 +85,8 @@ def weigh(
     log_ranks = np.log10(special.gammaincinv(order[:, None], SHARES) / volume[sample.place, None])
     found["log_mbaryon"] = mass_of(log_ceiling, log_ranks)
     found["log_mhalo"] = np.median(found["log_mbaryon"], axis=1) - math.log10(halos.cosmo.baryon_fraction)
-    if gsmf.kind == "observed":
-        true = galaxy_counts(deconvolve(gsmf, scatter, kind="true"), scatter, survey.z)[0]
+    if prior is not None:
+        true = galaxy_counts(prior, scatter, survey.z)[0]
     found["posterior"] = true_masses.posteriors(
         true, scatter.kernel, survey, sample.z, sample.log_mstar, sample.errors
     )

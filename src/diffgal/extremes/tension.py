@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from diffgal.extremes.evidence import SHARES, Sample, weigh
 from diffgal.halos import HALO_FITS, HaloMassFunction, Multiplicity
 from diffgal.inference.scatter_form import KERNELS
 from diffgal.loading import is_saved_result, load_result
-from diffgal.mass_functions import Kernel, MassFunction, Scatter, named_gsmf
+from diffgal.mass_functions import Kernel, MassFunction, Scatter, deconvolve, named_gsmf
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.populations.slices import slice_index
@@ -99,14 +100,16 @@ def tension(
             (function, replace(scatter, **widths), HaloMassFunction(universe, fit=halo_fit))
             for function, scatter, universe in (central, *drawn)
         ]
+        function, scatter, halos = models[0]
+        prior = deconvolve(function, scatter, kind="true") if function.kind == "observed" else None
         found: dict[str, np.ndarray] = {}
         for model in models[1:]:
-            found = {key: found.get(key, 0) + x for key, x in weigh(sample, *model).items()}
+            found = {key: found.get(key, 0) + x for key, x in weigh(sample, *model, prior).items()}
         found = {key: total / len(drawn) for key, total in found.items()}
-        galaxies = _galaxies(sample, found, *models[0])
-        rows = [_summary("as given", sample, found, models[0][2])]
-        for name, scatter, halos in _variants(sample, *models[0][1:]) if sensitivity else ():
-            rows.append(_summary(name, sample, weigh(sample, models[0][0], scatter, halos), halos))
+        galaxies = _galaxies(sample, found, prior or function, halos)
+        rows = [_summary("as given", sample, found, halos)]
+        for name, errors, others in _variants(sample, scatter, halos) if sensitivity else ():
+            rows.append(_summary(name, sample, weigh(sample, function, errors, others, prior), others))
     return Tension(
         galaxies, _cumulative(sample, found), Table(rows), *_lines(sample.survey, found), tuple(notes)
     )
@@ -172,8 +175,8 @@ def _models(
         raise InputError("a fit or a posterior has its own cosmology; leave out cosmo")
     if not source.converged:
         notes.append("the fit or posterior did not converge, so nothing that rests on it can be trusted")
-    leaves, structure = jax.tree.flatten(source.component_draws(draws, seed))
-    drawn = [structure.unflatten([leaf[index, ...] for leaf in leaves]) for index in range(draws)]
+    stacked = source.component_draws(draws, seed)
+    drawn = [jax.tree.map(itemgetter((index, ...)), stacked) for index in range(draws)]
     return (source.gsmf, source.scatter, source.cosmo), drawn
 
 
@@ -222,7 +225,7 @@ def _beyond_fit(sample: Sample, halos: HaloMassFunction) -> np.ndarray:
 
 
 def _galaxies(
-    sample: Sample, found: dict[str, np.ndarray], gsmf: MassFunction, _: Scatter, halos: HaloMassFunction
+    sample: Sample, found: dict[str, np.ndarray], gsmf: MassFunction, halos: HaloMassFunction
 ) -> Table:
     columns = {"z": sample.z, "log_mstar": sample.log_mstar}
     ends = ("", "_lo", "_hi")

@@ -37,7 +37,7 @@ def _ln_enclosed(x: Array) -> Array:
 
 
 @pointwise
-def _convert(log_mvir: Array, z: Array, overdensity: Array, critical: Array, cosmo: Cosmology) -> Array:
+def _convert(log_mvir: Array, z: Array, overdensity: Numeric, critical: Numeric, cosmo: Cosmology) -> Array:
     log_c, known = finite(log_concentration(log_mvir, z, cosmo), 1.0)
     z, c = jnp.where(known, z, 0), 10**log_c
     ln_density = jnp.log(overdensity / cosmo.matter_fraction(z) ** critical / cosmo.virial_overdensity(z))

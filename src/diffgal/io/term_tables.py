@@ -143,7 +143,7 @@ def _lensing(fields: Fields, cosmo: Cosmology) -> Term:
     for shell in np.unique(z):
         red, blue, both = (order[(colour[order] == sign) & (z[order] == shell)] for sign in (1, -1, 0))
         if not len(red) + len(blue):
-            mixed = (log_mstar[both], log_mhalo[both], rows[both, 2] / LN10, 0.0)
+            mixed: tuple[Any, ...] = (log_mstar[both], log_mhalo[both], rows[both, 2] / LN10, 0.0)
         elif len(both):
             raise InputError(f"{fields.where}: 'all' counts the red and blue rows again; keep one set")
         else:

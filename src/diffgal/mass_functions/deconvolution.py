@@ -120,7 +120,7 @@ def _trusted_limit(miss: Array, precision: Array, origin: Array) -> Array:
 
 
 @compiled
-def _mixture(kernel: Kernel, z: Array) -> tuple[Array, Array]:
+def _mixture(kernel: Kernel, z: Numeric) -> tuple[Array, Array]:
     return kernel.mixture(z)
 
 
@@ -133,7 +133,7 @@ def _solve(log_phi: Array, weights: Array, widths: Array, kernel: Kernel) -> tup
         jnp.where(good, jnp.maximum(weights, 1e-15), 1).T,
         jnp.where(good, widths, 0).T,
     )
-    shift, limit = jax.lax.map(lambda row: _solve_row(*row, kernel), rows)
+    shift, limit = jax.lax.map(lambda row: _solve_row(row[0], row[1], row[2], kernel), rows)
     return nan_unless(good[:, None], shift), jnp.where(good, limit, -jnp.inf)
 
 

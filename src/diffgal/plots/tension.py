@@ -1,5 +1,7 @@
 """Massive galaxies against the masses that their survey should reach."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -35,7 +37,7 @@ def _masses(axes: Axes, result: Tension) -> None:
         axes.plot(limits["z"], limits[name], style, color=colour, linewidth=1.4, label=label)
     z, observed, true = (galaxies[name] for name in ("z", "log_mstar", "log_mstar_true"))
     few = len(z) <= 60
-    marks = {"markersize": 5 if few else 2, "elinewidth": 0.8 if few else 0}
+    marks: dict[str, Any] = {"markersize": 5 if few else 2, "elinewidth": 0.8 if few else 0}
     quoted = np.minimum([galaxies["err_lo"], galaxies["err_hi"]], 9)
     axes.errorbar(z, observed, quoted, fmt="o", color="black", label="observed mass", zorder=4, **marks)
     interval = [true - galaxies["log_mstar_true_lo"], galaxies["log_mstar_true_hi"] - true]
@@ -47,7 +49,10 @@ def _masses(axes: Axes, result: Tension) -> None:
 
 def _densities(axes: Axes, result: Tension) -> None:
     sample, curves = result.sample, result.curves
-    styles = {"ceiling": ("-", "ceiling, as observed"), "ceiling_perfect": (":", "ceiling, no errors")}
+    styles: dict[str, Any] = {
+        "ceiling": ("-", "ceiling, as observed"),
+        "ceiling_perfect": (":", "ceiling, no errors"),
+    }
     styles["model"] = ("-.", "mass function")
     # The slices whose counts press hardest on the ceiling, if there are too many to tell apart.
     pressing = dict.fromkeys(sample["z_min"][np.argsort(sample["p_count_ceiling"])])
@@ -57,7 +62,7 @@ def _densities(axes: Axes, result: Tension) -> None:
         for name, (style, _) in styles.items():
             axes.plot(lines["log_mstar"], lines[f"log_rho_{name}"], style, color=colour, linewidth=1.3)
         label = f"${z_min:.3g} < z < {rows['z_max'][0]:.3g}$"
-        marks = {"color": colour, "mec": "black", "mew": 0.5, "markersize": 5, "zorder": 4}
+        marks: dict[str, Any] = {"color": colour, "mec": "black", "mew": 0.5, "markersize": 5, "zorder": 4}
         handles += axes.plot(rows["log_mstar"], rows["log_rho"], marker, label=label, **marks)
     handles += [
         Line2D([], [], linestyle=style, color="black", label=label) for style, label in styles.values()

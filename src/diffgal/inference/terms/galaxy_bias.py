@@ -111,7 +111,7 @@ class GalaxyBias(Term):
         weights, widths = scatter.observed_mixture(jnp.asarray(_MASSES)[None], z)
         widths = jnp.sqrt(jnp.sqrt(widths**4 + _LEAST_WIDTH**4))[:, self.shell]
         deviation = (_MASSES - (self.log_mstar - mass_offset)[:, None]) / widths
-        step = 1 / widths if scatter.kernel.mass_slope is None else jnp.gradient(deviation, axis=-1)
+        step: Numeric = 1 / widths if scatter.kernel.mass_slope is None else jnp.gradient(deviation, axis=-1)
         seen = jnp.sum(weights[:, self.shell] * step * jnp.exp(-(deviation**2) / 2), axis=0)
         return jnp.sum(seen * biased[self.shell], axis=1) / jnp.sum(seen * count[self.shell], axis=1)
 
@@ -126,7 +126,7 @@ def _number_above(gsmf: MassFunction, z: Array) -> Array:
     """n(>M) at `_MASSES`, Mpc^-3, shape (redshifts, masses): a quarter of the cost of its own ranks."""
     blur = jnp.zeros(())
     if isinstance(gsmf, Blurred) and isinstance(gsmf.kernel, Gaussian) and not callable(gsmf.kernel.sigma):
-        gsmf, blur = gsmf.source, gsmf.kernel.sigma
+        blur, gsmf = gsmf.kernel.sigma, gsmf.source
     count = len(_MASSES)
     tail = jax.lax.erfc(_STEP * np.arange(1 - count, count + 1) / jnp.sqrt(2 * blur**2 + 1e-8)) / 2
     # Repeats that are one longer than a row slip by one in each.
@@ -135,7 +135,7 @@ def _number_above(gsmf: MassFunction, z: Array) -> Array:
 
 
 @compiled
-def _halo_series(cosmo: Cosmology, z: Array) -> Array:
+def _halo_series(cosmo: Cosmology, z: Numeric) -> Array:
     """Means over all haloes and subhaloes above a rank, as polynomials in it; shape (3, powers, redshifts).
 
     They are the share that is distinct, and the bias that distinct haloes and subhaloes each contribute.

@@ -110,7 +110,7 @@ class LensingMasses(Term):
 
 
 @compiled
-def _halos(cosmo: Cosmology, z: Array, definition: str) -> tuple[Array, Array, Array]:
+def _halos(cosmo: Cosmology, z: Numeric, definition: str) -> tuple[Array, Array, Array]:
     """At even steps in log mass, each of shape (redshifts, masses).
 
     Returns:
