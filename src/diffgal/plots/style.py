@@ -43,6 +43,11 @@ def paper_style() -> AbstractContextManager[None]:
     return mpl.rc_context(_SETTINGS)
 
 
+def use_paper_style() -> None:
+    """Give this look to every later figure, as in a notebook."""
+    mpl.rcParams.update(_SETTINGS)
+
+
 def plain_text(text: str) -> str:
     """Users' text, escaped so that matplotlib does not read it as mathematics."""
     return text.replace("$", r"\$")
