@@ -1,4 +1,4 @@
-"""The halo link a point at a time, on SciPy's quadrature and colossus's σ(M). It shares no code with diffgal."""
+"""The halo link a point at a time, on SciPy and colossus's σ(M). It shares no code with diffgal."""
 
 import functools
 

@@ -25,7 +25,7 @@ import sys, jax
 before = dict(jax.config.values)
 import diffgal
 assert jax.config.values == before
-print(*{name.split(".")[0] for name in sys.modules} & {"astropy", "matplotlib", "numpyro", "xarray", "pyarrow"})
+print(*set(sys.modules) & {"astropy", "matplotlib", "numpyro", "xarray", "pyarrow"})
 """
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout

@@ -122,7 +122,7 @@ def test_masked_elements_are_not_valid():
 
 
 def test_extrapolation_is_flagged():
-    # Inside; beyond the halo mass function's z; the progenitor too light; too heavy at z0; the halo too light.
+    # Inside; beyond the haloes' z; the progenitor too light; too heavy at z0; the halo too light.
     result = few([10.5, 11.5, 9.0, 12.1, 7.5], [2, 8.5, 5, 1, 0], 0.0)
     assert result.valid.all() and result.extrapolated.tolist() == [False, True, True, True, True]
 

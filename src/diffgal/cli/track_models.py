@@ -37,9 +37,11 @@ def build_ensembles(settings: Settings, note: Callable[[str], None]) -> dict[tup
     links = [
         known_name(name, LINK_NAMES, "link") for name in settings.links.replace(",", " ").split() or [""]
     ]
-    for name, link in {"slope": "slope", **dict.fromkeys(SCATTERS, "halo")}.items():
-        if name in settings.values and link not in links:
-            raise InputError(f"--{name.replace('_', '-')} concerns the {link} link alone; add --link {link}")
+    for name, owner in {"slope": "slope", **dict.fromkeys(SCATTERS, "halo")}.items():
+        if name in settings.values and owner not in links:
+            raise InputError(
+                f"--{name.replace('_', '-')} concerns the {owner} link alone; add --link {owner}"
+            )
 
     saved = load_result(settings.gsmf) if settings.gsmf and is_saved_result(settings.gsmf) else None
     if saved is not None and not saved.converged:

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -56,9 +57,10 @@ def member_tracks(
 ) -> dict[str, Array]:
     """One model's variables, each of shape (masses, redshifts)."""
     arguments = (log_mstar0[:, None], z, *ensemble.member(number, request.descends))
-    track, rate = (
-        follow_with_rate(*arguments) if "growth_rate" in request.variables else (follow(*arguments), 0)
-    )
+    if "growth_rate" not in request.variables:
+        track = follow(*arguments)
+        return {name: getattr(track, name) for name in request.variables}
+    track, rate = follow_with_rate(*arguments)
     return {name: rate if name == "growth_rate" else getattr(track, name) for name in request.variables}
 
 
@@ -88,7 +90,7 @@ def _block(
     return reduced
 
 
-def _on_each_device(mesh: Mesh, ensemble: Ensemble, request: Request, *blocks: Array) -> dict[str, Array]:
+def _on_each_device(mesh: Mesh, ensemble: Ensemble, request: Request, *blocks: Any) -> dict[str, Array]:
     arrays, rest = eqx.partition(ensemble, eqx.is_array)
 
     def on_device(arrays: Ensemble, *block: Array) -> dict[str, Array]:
@@ -105,7 +107,8 @@ def _on_each_device(mesh: Mesh, ensemble: Ensemble, request: Request, *blocks: A
 
 _optimised = eqx.filter_jit(_on_each_device)
 # Compiles in half the time, and runs at a third of the speed.
-_hasty = eqx.filter_jit(_on_each_device, compiler_options={"xla_backend_optimization_level": 0})
+_HASTE: dict[str, Any] = {"compiler_options": {"xla_backend_optimization_level": 0}}
+_hasty = eqx.filter_jit(_on_each_device, **_HASTE)
 
 
 def _arguments(ensemble: Ensemble, layout: Layout, region: tuple[slice, ...]) -> tuple[np.ndarray, ...]:

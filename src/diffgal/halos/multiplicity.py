@@ -11,7 +11,7 @@ from jax import Array
 from diffgal.calibration import Calibration
 from diffgal.cosmology import Cosmology
 from diffgal.errors import known_name
-from diffgal.numerics.arrays import LN10, as_float, nan_unless
+from diffgal.numerics.arrays import LN10, Numeric, as_float, nan_unless
 from diffgal.numerics.interpolation import spline_weights
 
 
@@ -80,9 +80,9 @@ class TinkerBehroozi(Multiplicity):
 
 
 class QuadraticFit(Multiplicity):
-    """Tinker's form, with each of A, a, b and c equal to p0 + p1 z + p2 z². `coefficients` has shape (4, 3)."""
+    """Tinker's form, with each of A, a, b and c equal to p0 + p1 z + p2 z²: `coefficients`, shape (4, 3)."""
 
-    coefficients: Array = eqx.field(converter=as_float)
+    coefficients: Numeric = eqx.field(converter=as_float)
 
     def ln_f(self, ln_sigma: Array, z: Array, cosmo: Cosmology) -> Array:
         return _tinker_form(ln_sigma, *(p0 + z * (p1 + z * p2) for p0, p1, p2 in self.coefficients))

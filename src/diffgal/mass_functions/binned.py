@@ -93,7 +93,7 @@ class BinnedSchechter(MassFunction):
         return log_integral_above(self._log_phi_in(every_bin, self.lattice.nodes), self.lattice.step)
 
     def _ranks(self, z: Array, points: int) -> Table:
-        ranks, share = self._ranks_by_bin()[:, None], np.linspace(0, 1, 4)[:, None]
+        ranks, share = self._ranks_by_bin()[:, None], jnp.linspace(0, 1, 4)[:, None]
         rows = ((1 - share) * ranks[:-1] + share * ranks[1:]).reshape(-1, self.lattice.count)
         return _TableOfBins(stored(rows), self.lattice, z, False, self.redshifts)
 

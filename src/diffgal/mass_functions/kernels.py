@@ -81,7 +81,7 @@ class StudentT(Kernel):
 class GaussianLorentzian(Kernel):
     """exp(-d^2 / 2 sigma^2) / (d^2 + (tau / 2)^2), normalised, as in Ilbert et al. (2013).
 
-    `tau` is the Lorentzian's full width in dex. Ilbert's points are met by sigma = 0.5 and tau = 0.04 (1 + z).
+    `tau` is the Lorentzian's full width in dex. Ilbert's points need sigma = 0.5 and tau = 0.04 (1 + z).
     """
 
     tau: Parameter = eqx.field(converter=as_parameter)

@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from diffgal.io.atomic import atomic_path, check_output
 
@@ -21,7 +22,7 @@ LOG_N = r"$\log_{10}\,n(>M)\ [\mathrm{Mpc}^{-3}]$"
 REDSHIFT = "redshift $z$"
 
 _SETTINGS: dict[Any, Any] = {
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "figure.constrained_layout.use": True,
     "font.size": 10,
     "legend.fontsize": 8.5,

@@ -1,5 +1,7 @@
 """Stellar mass against redshift, a line a track."""
 
+from typing import Any
+
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
@@ -66,17 +68,15 @@ def plot_tracks(rows: TrackRows) -> Figure:
     return figure
 
 
-def draw_track(
-    axes: Axes, z: np.ndarray, values: np.ndarray, extrapolated: np.ndarray, **style: object
-) -> None:
+def draw_track(axes: Axes, z: np.ndarray, values: np.ndarray, extrapolated: np.ndarray, **style: Any) -> None:
     """A line over rising z, solid where it is calibrated and dashed where it is extrapolated."""
     inside = np.where(extrapolated, np.nan, values)
     # The dashes reach to the neighbouring points, or there would be a gap.
     joined = np.convolve(extrapolated, np.ones(3))[1:-1] > 0
-    axes.plot(z, inside, marker="o" if len(z) == 1 else None, **style)  # type: ignore[arg-type]
+    axes.plot(z, inside, marker="o" if len(z) == 1 else None, **style)
     axes.plot(
         z, np.where(joined, values, np.nan), linestyle="--", marker="x" if len(z) == 1 else None, **style
-    )  # type: ignore[arg-type]
+    )
 
 
 def _model_label(rows: TrackRows, tracks: dict[str, np.ndarray], index: int) -> str:
