@@ -68,3 +68,8 @@ def __getattr__(name: str) -> Any:
     if name in _ON_FIRST_USE:
         return getattr(importlib.import_module(f"diffgal.{_ON_FIRST_USE[name]}"), name)
     raise AttributeError(f"module 'diffgal' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """So that tab completion offers the names that are not loaded yet."""
+    return sorted({*globals(), *_ON_FIRST_USE})
