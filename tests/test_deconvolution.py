@@ -53,7 +53,7 @@ def test_it_undoes_a_convolution_wherever_it_is_not_flagged():
     trusted = log_mass <= np.asarray(found.log_mass_limit(Z))
     assert trusted[log_n > -5.5].all()
     assert np.abs(log_mass - log_m)[log_n > -5.5].max() < 0.01
-    assert np.abs(log_mass - log_m)[trusted].max() < 0.025
+    assert np.abs(log_mass - log_m)[trusted].max() < 0.02
 
 
 @pytest.mark.parametrize("name", ["rp25-observed", "tomczak14"])

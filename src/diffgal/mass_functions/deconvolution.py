@@ -37,7 +37,7 @@ _MIN_SLOPE = 0.12
 # The source is met as if it had this relative error, and the Poisson noise of this volume (Mpc^3 dex).
 _ERROR, _VOLUME = 0.005, 1e10
 # Prior widths of the ln slope at each knot, and of its first and second differences.
-_SMOOTHNESS = (10.0, 0.5, 0.05)
+_SMOOTHNESS = (10.0, 0.5, 0.075)
 _STEPS = 12
 
 _product = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
