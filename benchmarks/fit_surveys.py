@@ -13,6 +13,7 @@ if data is None:
 
 fit = dg.fit(data, starts=40)
 report("share of 40 starts that reach the best optimum", fit.verdict.agreeing / 40, at_least=1)
+report("condition number of the Hessian", np.linalg.cond(fit.position_covariance))
 report("chi-square a bin", fit.chi_square / len(fit.data))
 
 z = np.linspace(0, 8, 321)

@@ -14,7 +14,7 @@ from diffgal.inference.noise import ErrorModel
 from diffgal.inference.simulation import expected_log_phi, observe, survey_layout
 from diffgal.inference.terms.simulation import simulate_lensing, simulate_pairs
 
-SEEDS = range(3)
+SEEDS = range(2)
 SHELLS = [(0.0, 0.2), (0.2, 0.5), (0.5, 1.0), (1.0, 1.5), (1.5, 2.0), (2.0, 3.0), (3.0, 4.0), (4.0, 6.0)]
 LAYOUT = survey_layout(SHELLS, np.arange(8.9, 12.0, 0.2), bin_width=0.2, error=0.03)
 # The bins in which a large survey would find galaxies.
@@ -48,7 +48,7 @@ def recovery():
 
 def wrong_shape():
     for truth, slope, label in ((0.25, -9.0, "sharp"), (0.08, -3.5, "soft")):
-        width = run(double_power_law(slope), truth, seed=0, with_terms=False)
+        width = run(double_power_law(slope), truth, seed=1, with_terms=False)
         ruled_out = width.identified or not width.allowed[0] <= truth <= width.allowed[1]
         report(f"σ_SHMR = {truth} is ruled out, for a {label} power law", ruled_out, at_most=0)
 

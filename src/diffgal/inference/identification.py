@@ -17,12 +17,13 @@ from diffgal.inference.report import NARROW, QUANTILES, WIDENING, Identification
 _REPORTED_REDSHIFTS = np.array([0.0, 1.0, 3.0, 6.0])
 _PRIOR_DRAWS = 20_000
 _EXCLUDED = 1.92  # the rise in cost that bounds a 95% interval
+_FREED = 10.0  # a factor on the widths of the shape's priors that leaves them little say
 _PRIOR_EDGE = 2.576  # the normal deviate that bounds 99% of a prior
 
 
-def wider_prior(space: ParameterSpace) -> np.ndarray:
+def wider_prior(space: ParameterSpace, factor: float = WIDENING) -> np.ndarray:
     """The factor on each free parameter's prior width that loosens the shape."""
-    return np.where(space.has_role("shape") & [not p.flat for p in space.priors.values()], WIDENING, 1.0)
+    return np.where(space.has_role("shape") & [not p.flat for p in space.priors.values()], factor, 1.0)
 
 
 def identify(
@@ -109,12 +110,12 @@ def _terms_alone(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def _allowed(model: Model, name: str, wide: np.ndarray) -> tuple[float, ...]:
-    """The values at which some shape, under the wider prior, fits about as well as the best (a 95% profile).
+    """The values at which some shape, nearly free of its prior, fits about as well as the best (a 95% profile).
 
     A posterior can leave these out merely because few shapes go with them.
     """
     index, objective = model.space.names.index(name), model.objective()
-    loosening = wider_prior(model.space) ** -2.0 - 1
+    loosening = wider_prior(model.space, _FREED) ** -2.0 - 1
     loosening[index] = -1.0  # Its own prior has no say.
 
     def held_at(deviate: float) -> Objective:

@@ -36,7 +36,7 @@ class Identification(NamedTuple):
             of the posterior under the wider prior on the shape (empty if that was not run).
         narrowing: The 68% range over the prior's, in the prior's normal deviates; 1 if nothing was learnt.
         direct: Whether the measurements other than mass functions would narrow it by themselves.
-        allowed: For σ_SHMR, the range in which some shape under the wider prior fits about as well as the
+        allowed: For σ_SHMR, the range in which some shape, nearly free of its prior, fits about as well as the
             best (a 95% profile), within 99% of its own prior; otherwise empty.
     """
 
@@ -168,7 +168,7 @@ class Report:
             notes.append(f"* Not identified, so do not quote as measured: {names}. For each, {doubt}.")
         notes += [
             f"With the shape free to follow, any {width.name} from {width.allowed[0]:.2f} to "
-            f"{width.allowed[1]:.2f} fits the data."
+            f"{width.allowed[1]:.2f} fits the data. A shape outside this form may allow more."
             for width in self.widths
             if width.allowed
         ]

@@ -9,8 +9,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from diffgal.inference.lattice import Lattice
 from diffgal.inference.result import Result
+from diffgal.inference.simulation import join, survey_layout
+from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.measurements import POPULATIONS, Measurements
+from diffgal.numerics.compilation import compiled
 from diffgal.plots.measurements import _EDGES, _draw, _style
 from diffgal.plots.style import LOG_MSTAR, LOG_PHI, paper_style, plain_text
 
@@ -29,20 +33,29 @@ _LABELS = {
 _RESIDUAL_RANGE = 0.8  # dex
 _SHADES = ("0.9", "0.68")
 
-Bands = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
-"""From masses and redshifts to two labelled ranges of log φ, the wider first; shapes (2, z, masses)."""
+Curves = Callable[[MassFunction, Scatter], dict[str, np.ndarray]]
+"""From an intrinsic function and its scatter to the observed log φ of shape (z, masses), by population."""
+Bands = Callable[[Curves, np.ndarray, np.ndarray], dict[str, np.ndarray]]
+"""From those, the masses and the redshifts to two labelled ranges, the wider first; shapes (2, z, masses)."""
+
+_on_lattice = compiled(Lattice.log_phi)
 
 
-def _curves(fit: Result, log_m: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
-    """log φ of shape (z, masses), by key of `_CURVES`."""
-    observed = fit.scatter.apply(fit.gsmf)
-    functions = {"intrinsic": fit.gsmf, "all": observed}
-    if hasattr(fit.gsmf, "quiescent"):
-        functions |= {
-            name: getattr(observed, name) for name in POPULATIONS[1:] if name in fit.data.population
-        }
+def _observed_curves(fit: Result, log_m: np.ndarray, z: np.ndarray) -> Curves:
+    """By the likelihood's own forward model, which is quick enough to run for every draw."""
+    split = hasattr(fit.gsmf, "quiescent")
+    names = [name for name in POPULATIONS if name == "all" or (split and name in fit.data.population)]
+    shells = list(zip(z, z, strict=True))
+    points = join(*(survey_layout(shells, log_m, bin_width=0.0, population=name) for name in names))
     with jax.enable_x64():
-        return {name: np.asarray(gsmf.log_phi(log_m, z[:, None])) for name, gsmf in functions.items()}
+        lattice = Lattice(points, fit.scatter, fit.cosmo)
+
+    def curves(gsmf: MassFunction, scatter: Scatter) -> dict[str, np.ndarray]:
+        with jax.enable_x64():
+            log_phi = np.asarray(_on_lattice(lattice, gsmf, scatter))
+        return dict(zip(names, log_phi.reshape(len(names), len(z), -1), strict=True))
+
+    return curves
 
 
 def _series(panel: Measurements) -> list[tuple[str, str, Measurements]]:
@@ -59,8 +72,10 @@ def plot_fit(fit: Result, bands: Bands | None = None) -> Figure:
     panels = [rows for low, high in pairwise(_EDGES) if (rows := (middle >= low) & (middle < high)).any()]
     z = np.array([np.median(middle[rows]) for rows in panels])
     log_m = np.linspace(data.log_mstar.min() - 0.3, data.log_mstar.max() + 0.3, 80)
-    curves, surveys = _curves(fit, log_m, z), np.unique(data.survey).tolist()
-    shaded = list(zip(bands(log_m, z).items(), _SHADES, strict=True)) if bands else []
+    observed = _observed_curves(fit, log_m, z)
+    curves = {"intrinsic": np.asarray(fit.gsmf.log_phi(log_m, z[:, None])), **observed(fit.gsmf, fit.scatter)}
+    surveys = np.unique(data.survey).tolist()
+    shaded = list(zip(bands(observed, log_m, z).items(), _SHADES, strict=True)) if bands else []
     columns = min(len(panels), 3 if len(panels) in (5, 6, 9) else 4)
     lines, floor = -(-len(panels) // columns), data.log_phi.min() - 0.5
 

@@ -14,7 +14,7 @@ from diffgal.errors import InputError, known_name
 from diffgal.inference.posterior import Posterior
 from diffgal.inference.report import QUANTILES
 from diffgal.inference.simulation import observe, survey_layout
-from diffgal.plots.fit import plot_fit
+from diffgal.plots.fit import Curves, plot_fit
 from diffgal.plots.style import COLOURS, REDSHIFT, paper_style, plain_text
 
 MAX_CORNER = 12
@@ -38,11 +38,11 @@ def _marked(figure: Figure, posterior: Posterior) -> Figure:
     return figure
 
 
-def _predictive_bands(posterior: Posterior, log_m: np.ndarray, z: np.ndarray) -> dict[str, np.ndarray]:
-    with jax.enable_x64():
-        curves = np.asarray(
-            posterior.map(lambda draw: draw.scatter.apply(draw.gsmf).log_phi(log_m, z[:, None]), _CURVE_DRAWS)
-        ).clip(min=-30)
+def _predictive_bands(
+    posterior: Posterior, observed: Curves, log_m: np.ndarray, z: np.ndarray
+) -> dict[str, np.ndarray]:
+    leaves, structure = jax.tree.flatten(posterior.component_draws(_CURVE_DRAWS)[:2])
+    curves = np.array([observed(*structure.unflatten(draw))["all"] for draw in zip(*leaves, strict=True)])
     values, random = posterior.values | posterior.sample(_CURVE_DRAWS), np.random.default_rng(0)
     labels = [name.removeprefix("mass_offset") for name in values if name.startswith("mass_offset_")]
     layout = survey_layout(list(zip(z, z, strict=True)), log_m, error=1e-3)
