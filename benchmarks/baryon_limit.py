@@ -21,7 +21,7 @@ for name, (log_mhalo, z) in CASES.items():
         lambda m=log_mhalo, z=z: dg.baryon_limit(m, z).fraction_above,
     )
     first = seconds(calls[0])
-    limit, track, with_fraction = side_by_side(*calls, repeats=3 if np.size(log_mhalo) > 1000 else 50)
+    limit, track, with_fraction = side_by_side(*calls, repeats=2 if np.size(log_mhalo) > 1000 else 50)
     detail = f"{1e3 * limit:.3g} ms, {1e3 * with_fraction:.3g} with fraction_above; first call {first:.2g} s"
     report(f"baryon_limit's time over track's, {name}", limit / track, at_most=1.5, detail=detail)
 finish()
