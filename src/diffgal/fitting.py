@@ -13,10 +13,10 @@ from diffgal.inference.model import Model, build_model
 from diffgal.inference.noise import ErrorModel
 from diffgal.inference.optimise import STRAINED, Search, search, whitening
 from diffgal.inference.priors import Priors
-from diffgal.inference.progress import progress_bar
 from diffgal.inference.report import is_poor_fit
 from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.measurements import Measurements
+from diffgal.progress import progress_bar
 
 MAX_STARTS = 1000
 

@@ -18,13 +18,13 @@ from diffgal.inference.model import build_model
 from diffgal.inference.noise import ErrorModel
 from diffgal.inference.posterior import Posterior
 from diffgal.inference.priors import Priors
-from diffgal.inference.progress import progress_bar
 from diffgal.inference.sampler import STATE_VERSION, Settings, sample
 from diffgal.inference.summary import summarise
 from diffgal.inference.terms.base import Term
 from diffgal.io.atomic import check_output
 from diffgal.io.checkpoints import CHECKPOINT_SUFFIXES, load_checkpoint, save_checkpoint
 from diffgal.mass_functions import MassFunction, Scatter
+from diffgal.progress import progress_bar
 
 
 def infer(

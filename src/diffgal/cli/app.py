@@ -10,6 +10,7 @@ import jax
 import typer
 
 from diffgal import __version__
+from diffgal.cli.common import say
 from diffgal.errors import InputError, known_name
 
 COMMANDS = ("tracks", "table", "fit", "infer", "select", "tension")
@@ -52,7 +53,7 @@ def run(arguments: Sequence[str]) -> int:
         message = error.format_message()
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    print("error:", " ".join(message.split()), file=sys.stderr)
+    say(" ".join(["error:", *message.split()]))
     return 2
 
 

@@ -9,6 +9,7 @@ import typer
 
 from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
+from diffgal.cli.common import PlotOption, check_plot, draw, say
 from diffgal.io.atomic import check_output
 
 
@@ -17,7 +18,7 @@ def command(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the fit to .json.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw to .png, .pdf or .svg.")] = None,
+    plot: PlotOption = None,
     form: modelling.FormOption = "rp25",
     kernel: modelling.KernelOption = "gaussian",
     priors: modelling.PriorsOption = None,
@@ -47,10 +48,7 @@ def command(
 
     if output:
         check_output(output, FIT_SUFFIXES)
-    if plot:
-        from diffgal.plots.style import FIGURE_SUFFIXES, save_figure
-
-        check_output(plot, FIGURE_SUFFIXES)
+    check_plot(plot)
     given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
     data = reading.read_sources(
         sources,
@@ -67,7 +65,7 @@ def command(
         zero_errors=zero_errors,
         extension=part,
     )
-    print(f"fitting {len(data)} bins of {len(set(data.survey))} survey(s)", file=sys.stderr)
+    say(f"fitting {len(data)} bins of {len(set(data.survey))} survey(s)")
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="diffgal fit: ")  # They are printed below, as notes.
@@ -85,14 +83,13 @@ def command(
         result = error.fit
     if output and result.converged:
         result.save(output)
-        print(f"wrote {output}", file=sys.stderr)
+        say(f"wrote {output}")
     modelling.note_unused_rows(data, result)
     for warning in result.verdict.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        say(f"warning: {warning}")
     print(result.summary(), file=sys.stdout if result.converged else sys.stderr)
     if plot:
-        save_figure(result.plot(), plot)
-        print(f"drew {plot}", file=sys.stderr)
+        draw(result.plot(), plot)
     if not result.converged:
-        print(f"error: {FitError(result)}", file=sys.stderr)
+        say(f"error: {FitError(result)}")
         raise typer.Exit(1)

@@ -1,18 +1,18 @@
 """`diffgal select`: find a galaxy's progenitors or descendants in a catalogue."""
 
 import contextlib
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-import typer
 
 from diffgal import __version__
+from diffgal.cli import catalog_options as reading
+from diffgal.cli.common import PlotOption, draw, option, say
 from diffgal.cli.number_lists import check_log_masses, number_list
-from diffgal.cli.table_options import printable
+from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
-from diffgal.io.atomic import check_output
+from diffgal.text import aligned, printable
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -25,59 +25,58 @@ _MAX_SLICES = 200
 _MOSTLY = 0.7
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 def command(
-    catalog: Annotated[Path, typer.Argument(help="FITS, ECSV, CSV, HDF5, Parquet or FAST's .fout.")],
-    log_mstar: Annotated[float, _option("MASS", "log10 Msun of the galaxies at z0, such as 10.7.")],
-    z0: Annotated[float, _option("Z", "Their redshift; rows at lower z are weighed as descendants.")] = 0.0,
-    area_arcmin2: Annotated[float | None, _option("AREA", "The survey's area.")] = None,
-    area_deg2: Annotated[float | None, _option("AREA", "The same in square degrees.")] = None,
-    volume: Annotated[str | None, _option("LIST", "Instead, comoving Mpc^3: one for each slice.")] = None,
-    volume_column: Annotated[str | None, _option("NAME", "Instead, each row's volume in its slice.")] = None,
-    z_edges: Annotated[str | None, _option("LIST", "Edges of the slices: a,b,c or start:stop:count.")] = None,
-    where: Annotated[
-        list[str] | None, _option("TEST", "Use only rows that pass, as in 'use & n_match == 1'. Repeatable.")
+    catalog: reading.Catalog,
+    log_mstar: Annotated[float, option("MASS", "log10 Msun of the galaxies at z0, such as 10.7.")],
+    z0: Annotated[float, option("Z", "Their redshift; rows at lower z are weighed as descendants.")] = 0.0,
+    area_arcmin2: reading.AreaArcmin2 = None,
+    area_deg2: reading.AreaDeg2 = None,
+    volume: Annotated[str | None, option("LIST", "Instead, comoving Mpc^3: one for each slice.")] = None,
+    volume_column: Annotated[str | None, option("NAME", "Instead, each row's volume in its slice.")] = None,
+    z_edges: Annotated[str | None, option("LIST", "Edges of the slices: a,b,c or start:stop:count.")] = None,
+    where: reading.Where = None,
+    properties: Annotated[str | None, option("NAMES", "Columns to summarise by slice: a,b,c.")] = None,
+    completeness: Annotated[str | None, option("LIST", "Limit in log10 Msun: one, or one a slice.")] = None,
+    gsmf: Annotated[str, option("NAME|FILE", "The stellar mass function.")] = "rp25-observed",
+    link: Annotated[str, option("NAME", "halo, illustris, millennium, slope or constant.")] = "halo",
+    sigma_ran: Annotated[
+        float | None, option("DEX", "Error of the masses; by default the fit's, or RP25's.")
     ] = None,
-    properties: Annotated[str | None, _option("NAMES", "Columns to summarise by slice: a,b,c.")] = None,
-    completeness: Annotated[str | None, _option("LIST", "Limit in log10 Msun: one, or one a slice.")] = None,
-    gsmf: Annotated[str, _option("NAME|FILE", "The stellar mass function.")] = "rp25-observed",
-    link: Annotated[str, _option("NAME", "halo, illustris, millennium, slope or constant.")] = "halo",
-    sigma_ran: Annotated[float | None, _option("DEX", "Error of the masses; by default RP25's σ(z).")] = None,
     output: Annotated[
-        Path | None, _option("FILE", "Write every row: .ecsv, .csv, .fits, .h5, .parquet.", "--output", "-o")
+        Path | None, option("FILE", "Write every row: .ecsv, .csv, .fits, .h5, .parquet.", "--output", "-o")
     ] = None,
-    summary: Annotated[Path | None, _option("FILE", "Write the slices too: .ecsv, .csv or .fits.")] = None,
-    plot: Annotated[Path | None, _option("FILE", "Draw to .png, .pdf or .svg.")] = None,
-    z_column: Annotated[str | None, _option("NAME", "By default found by its name.")] = None,
-    mass_column: Annotated[str | None, _option("NAME", "By default found by its name.")] = None,
-    mass_scale: Annotated[str | None, _option("SCALE", "log or linear; by default from the values.")] = None,
-    imf: Annotated[str | None, _option("NAME", "chabrier, kroupa or salpeter, if it states none.")] = None,
-    h: Annotated[float | None, _option("H", "The catalogue's H0/100, to convert from.", "--h")] = None,
-    omega_m: Annotated[float | None, _option("OM", "The catalogue's matter density, with --h.")] = None,
-    part: Annotated[str | None, _option("NAME", "The FITS extension or HDF5 path, if several.")] = None,
+    summary: Annotated[Path | None, option("FILE", "Write the slices too: .ecsv, .csv or .fits.")] = None,
+    plot: PlotOption = None,
+    z_column: reading.Column = None,
+    mass_column: reading.Column = None,
+    mass_scale: reading.MassScale = None,
+    imf: reading.Imf = None,
+    h: reading.Hubble = None,
+    omega_m: reading.OmegaM = None,
+    part: reading.Part = None,
 ) -> None:
     """Weigh each galaxy in a catalogue as a progenitor or descendant, and summarise them by redshift."""
     from diffgal.io.catalogs import iter_catalog
     from diffgal.io.results import write_table
     from diffgal.io.row_filter import parse_conditions
-    from diffgal.io.table_stream import table_writer
+    from diffgal.io.table_stream import CATALOG_SUFFIXES, table_writer
+    from diffgal.loading import is_saved_result, load_result
     from diffgal.populations.catalog import CatalogSelection
 
-    _check_outputs(catalog, output, summary, plot)
+    reading.check_outputs(catalog, output, CATALOG_SUFFIXES, summary, plot)
     if sum(given is not None for given in (area_arcmin2, area_deg2, volume, volume_column)) != 1:
         raise InputError("give exactly one of --area-arcmin2, --area-deg2, --volume and --volume-column")
     area = area_arcmin2 if area_deg2 is None else 3600 * area_deg2
-    edges, volumes = _slices(z_edges, area, volume)
+    saved = load_result(gsmf) if is_saved_result(gsmf) else None
+    cosmo = saved.cosmo if saved else None
+    edges, volumes = _slices(z_edges, area, volume, cosmo)
     limits = None if completeness is None else _limits(completeness, edges)
     names = [name.strip() for name in properties.split(",")] if properties else []
-    target = _target(log_mstar, z0, gsmf, link, sigma_ran)
+    target = _target(log_mstar, z0, gsmf, saved, link, sigma_ran)
     selection = CatalogSelection(target, edges, volumes, parse_conditions(where or ()), names, catalog.name)
     chunks = iter_catalog(
         catalog,
-        part=int(part) if part and part.isdecimal() else part,
+        part=reading.part_of(part),
         z_column=z_column,
         mass_column=mass_column,
         mass_scale=mass_scale,
@@ -85,15 +84,19 @@ def command(
         h=h,
         omega_m=omega_m,
         volume_column=volume_column,
+        cosmo=cosmo,
     )
     stated = {"catalog": catalog.name, "log_mstar0": log_mstar, "z0": z0, "gsmf": gsmf, "link": link}
-    stated |= {"kind": "observed", "sigma_ran": "RP25" if sigma_ran is None else sigma_ran}
+    stated |= {
+        "kind": "observed",
+        "sigma_ran": (gsmf if saved else "RP25") if sigma_ran is None else sigma_ran,
+    }
     stated |= {"area_arcmin2": area, "z_edges": edges.tolist(), "where": where or [], "version": __version__}
 
     with table_writer(output) if output else contextlib.nullcontext() as writer:
         for chunk in chunks:
             for note in chunk.notes:
-                _say(f"note: {note}")
+                say(f"note: {note}")
             rows = selection.add(chunk)
             stated["read_as"] = chunk.settings
             if writer:
@@ -111,41 +114,18 @@ def command(
         sep="\n",
     )
     if output:
-        _say(f"wrote {selection.flagged.total()} rows to {output}")
+        say(f"wrote {selection.flagged.total()} rows to {output}")
     if summary:
         write_table(slices, summary)
-        _say(f"wrote {len(slices)} slices to {summary}")
+        say(f"wrote {len(slices)} slices to {summary}")
     if plot:
         from diffgal.plots.selection import plot_selection
-        from diffgal.plots.style import save_figure
 
-        save_figure(plot_selection(selection, (slices["z_min"][0], slices["z_max"][-1]), limits), plot)
-        _say(f"drew {plot}")
-
-
-def _say(line: str) -> None:
-    print(printable(line), file=sys.stderr)
-
-
-def _check_outputs(catalog: Path, output: Path | None, summary: Path | None, plot: Path | None) -> None:
-    from diffgal.io.results import TABLE_SUFFIXES
-    from diffgal.io.table_stream import CATALOG_SUFFIXES
-
-    if output:
-        check_output(output, CATALOG_SUFFIXES)
-    if summary:
-        check_output(summary, TABLE_SUFFIXES)
-    if plot:
-        from diffgal.plots.style import FIGURE_SUFFIXES
-
-        check_output(plot, FIGURE_SUFFIXES)
-    paths = [path.resolve() for path in (catalog, output, summary) if path]
-    if len(set(paths)) < len(paths):
-        raise InputError("the catalogue, -o and --summary must be different files, or one would be lost")
+        draw(plot_selection(selection, (slices["z_min"][0], slices["z_max"][-1]), limits), plot)
 
 
 def _slices(
-    z_edges: str | None, area: float | None, volume: str | None
+    z_edges: str | None, area: float | None, volume: str | None, cosmo: Cosmology | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The slices' edges and volumes. One volume with no edges is that of the whole catalogue."""
     from diffgal.populations.slices import slice_index, slice_volumes
@@ -156,7 +136,7 @@ def _slices(
     )
     slice_index(0.0, edges)
     if area is not None:
-        return edges, slice_volumes(edges[:-1], edges, area)
+        return edges, slice_volumes(edges[:-1], edges, area, cosmo)
     if volume is None:
         return edges, None
     volumes = number_list(volume, "--volume", _MAX_SLICES)
@@ -178,19 +158,27 @@ def _limits(completeness: str, edges: np.ndarray) -> np.ndarray:
     return np.broadcast_to(limits, len(edges) - 1)
 
 
-def _target(log_mstar: float, z0: float, gsmf: str, link: str, sigma_ran: float | None) -> "Target":
+def _target(log_mstar: float, z0: float, gsmf: str, saved: Any, link: str, sigma_ran: Any) -> "Target":
     """A catalogue's masses are observed ones, so a function of true masses gets their errors first."""
-    from diffgal.links import named_link
+    from diffgal.links import HaloLink, named_link
+    from diffgal.links.halo import checked_scatter
     from diffgal.loading import load_gsmf
     from diffgal.mass_functions import Scatter
     from diffgal.populations.membership import Target
 
     check_log_masses(np.array([log_mstar]), "--log-mstar", 3, 13)
-    function, rule = load_gsmf(gsmf), named_link(link)
+    function, rule = saved.gsmf if saved else load_gsmf(gsmf), named_link(link)
+    if saved and not saved.converged:
+        say(f"note: {gsmf} did not converge, so these weights can't be trusted")
+    if saved and isinstance(rule, HaloLink):
+        rule = HaloLink(saved.cosmo, function, saved.scatter.sigma_shmr)
     if function.kind != "observed":
-        _say(f"note: {gsmf} is of {function.kind} masses, so it is convolved to observed ones")
-    if function.kind == "true":
-        function = (Scatter() if sigma_ran is None else Scatter(sigma_ran=sigma_ran)).apply(function)
+        say(f"note: {gsmf} is of {function.kind} masses, so it is convolved to observed ones")
+        # A fit is only right together with the scatter that it was fitted with.
+        scatter = saved.scatter if saved else Scatter()
+        if sigma_ran is not None:
+            scatter = Scatter(scatter.sigma_shmr, checked_scatter(sigma_ran, "--sigma-ran"))
+        function, sigma_ran = scatter.apply(function), scatter.ran
     target = Target(log_mstar, z0, function, rule, sigma_ran=sigma_ran)
     log_n0 = float(target.model.gsmf.log_n(log_mstar, z0))
     if not np.isfinite(log_n0) or np.isnan(rule.survival(log_n0, z0, z0)):
@@ -204,18 +192,18 @@ def _target(log_mstar: float, z0: float, gsmf: str, link: str, sigma_ran: float 
 def _report(selection: "CatalogSelection", slices: "Table") -> None:
     flagged = selection.flagged
     others = ", ".join(f"{count} {flag}" for flag, count in flagged.items() if count and flag != "ok")
-    _say(f"weighed {flagged['ok']} of {flagged.total()} rows" + (f"; {others}" if others else ""))
+    say(f"weighed {flagged['ok']} of {flagged.total()} rows" + (f"; {others}" if others else ""))
     if flagged["outside model"]:
-        _say(f"note: this link covers {selection.target.model.link.domain}, wherever there is any spread")
+        say(f"note: this link covers {selection.target.model.link.domain}, wherever there is any spread")
     partial = slices[(slices["galaxies"] > 0) & (slices["sum_probability"] < _MOSTLY)]
     if len(partial):
         starts = ", ".join(f"{z:g}" for z in partial["z_min"][:12]) + (", ..." if len(partial) > 12 else "")
-        _say(
+        say(
             f"note: the slices from z = {starts} hold under {_MOSTLY:.0%} of the population "
             "(sum_probability), and their weighted properties describe that part alone"
         )
     if (slices["extrapolated_share"] > 0.05).any():
-        _say("note: extrapolated_share is the share of the probability outside a calibrated range")
+        say("note: extrapolated_share is the share of the probability outside a calibrated range")
 
 
 def _lines(slices: "Table") -> list[str]:
@@ -227,6 +215,5 @@ def _lines(slices: "Table") -> list[str]:
             name,
             ".3f" if name.startswith(("log_mstar_", "sum_prob", "share_below", "extrapolated_")) else ".4g",
         )
-        cells = ["_".join(printable(name).split()), *(format(value, style) for value in column.tolist())]
-        shown.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    return ["  ".join(row) for row in zip(*shown, strict=True)]
+        shown.append(["_".join(name.split()), *(format(value, style) for value in column.tolist())])
+    return aligned(zip(*shown, strict=True), left=0)

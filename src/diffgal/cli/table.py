@@ -1,14 +1,15 @@
 """`diffgal table`: show measured mass functions as they were understood."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from diffgal.cli import table_options as reading
+from diffgal.cli.common import PlotOption, check_plot, draw, say
 from diffgal.errors import InputError
 from diffgal.io.atomic import check_output
+from diffgal.text import printable
 
 if TYPE_CHECKING:
     from diffgal.measurements import Measurements
@@ -21,7 +22,7 @@ def command(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write .ecsv, .csv or .fits.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw to .png, .pdf or .svg.")] = None,
+    plot: PlotOption = None,
     imf: reading.ImfOption = None,
     h: reading.HubbleOption = None,
     omega_m: reading.OmegaMOption = None,
@@ -43,10 +44,7 @@ def command(
         check_output(output, TABLE_SUFFIXES)
         if any(output.resolve() == Path(source).resolve() for source in sources or ()):
             raise InputError(f"{output} is an input, whose published values would be lost; choose another -o")
-    if plot:
-        from diffgal.plots.style import FIGURE_SUFFIXES, save_figure
-
-        check_output(plot, FIGURE_SUFFIXES)
+    check_plot(plot)
     data = reading.read_sources(
         sources,
         imf=imf,
@@ -62,17 +60,17 @@ def command(
         zero_errors=zero_errors,
         extension=part,
     )
-    print(*_summary(data), sep="\n", file=sys.stderr)
+    for line in _summary(data):
+        say(line)
     if output:
         write_table(as_table(data), output)
-        print(f"wrote {len(data)} rows to {output}", file=sys.stderr)
+        say(f"wrote {len(data)} rows to {output}")
     else:
         print(*_lines(data), sep="\n")
     if plot:
         from diffgal.plots.measurements import plot_measurements
 
-        save_figure(plot_measurements(data), plot)
-        print(f"drew {plot}", file=sys.stderr)
+        draw(plot_measurements(data), plot)
 
 
 def _summary(data: "Measurements") -> list[str]:
@@ -81,7 +79,7 @@ def _summary(data: "Measurements") -> list[str]:
         rows = data[data.survey == name]
         published = ", ".join(f"{key} {meta[key]}" for key in ("imf", "h", "omega_m") if meta.get(key))
         line = f"{name}: {len(rows)} bins, z = {rows.z_min.min():g} to {rows.z_max.max():g}; from {published}"
-        lines.append(reading.printable(line + (f"; {meta['citation']}" if meta.get("citation") else "")))
+        lines.append(line + (f"; {meta['citation']}" if meta.get("citation") else ""))
     return lines
 
 
@@ -98,7 +96,7 @@ def _lines(data: "Measurements") -> list[str]:
         if values.dtype.kind == "f":
             cells = [format(value, _DECIMALS.get(name, ".4f")) for value in values.tolist()]
         else:
-            cells = [_quoted(reading.printable(str(value))) for value in values.tolist()]
+            cells = [_quoted(printable(str(value))) for value in values.tolist()]
         width = max(map(len, [name, *cells]))
         shown.append(
             [cell.ljust(width) if values.dtype.kind == "U" else cell.rjust(width) for cell in [name, *cells]]

@@ -1,11 +1,12 @@
 """The arguments and options of every command that reads measured mass functions."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from diffgal.cli.common import option, say
 
 if TYPE_CHECKING:
     from diffgal.measurements import Measurements
@@ -24,47 +25,43 @@ Sources = Annotated[
 ]
 
 
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
-
 ImfOption = Annotated[
-    str | None, _option("--imf", "NAME", "chabrier, kroupa or salpeter, for tables that don't state theirs.")
+    str | None, option("NAME", "chabrier, kroupa or salpeter, for tables that don't state theirs.", "--imf")
 ]
-HubbleOption = Annotated[float | None, _option("--h", "H", "H0/100, for tables that don't state theirs.")]
+HubbleOption = Annotated[float | None, option("H", "H0/100, for tables that don't state theirs.", "--h")]
 OmegaMOption = Annotated[
-    float | None, _option("--omega-m", "OM", "Matter density, for tables that don't state theirs.")
+    float | None, option("OM", "Matter density, for tables that don't state theirs.", "--omega-m")
 ]
-LayoutOption = Annotated[Path | None, _option("--layout", "FILE", "A TOML file that describes the tables.")]
+LayoutOption = Annotated[Path | None, option("FILE", "A TOML file that describes the tables.", "--layout")]
 ColumnsOption = Annotated[
     str | None,
-    _option(
-        "--columns",
+    option(
         "ROLES",
         "What the columns are: in order, with - to pass one (log_mstar,-,phi,phi_err), or as ROLE=NAME.",
+        "--columns",
     ),
 ]
 RedshiftOption = Annotated[
-    str | None, _option("--redshift", "LOW,HIGH", "The shell, or one redshift, of tables that give none.")
+    str | None, option("LOW,HIGH", "The shell, or one redshift, of tables that give none.", "--redshift")
 ]
 PopulationOption = Annotated[
-    str | None, _option("--population", "NAME", "all (the default), star_forming or quiescent.")
+    str | None, option("NAME", "all (the default), star_forming or quiescent.", "--population")
 ]
 SurveyOption = Annotated[
-    str | None, _option("--survey", "NAME", "Make the files one survey; by default each is its own.")
+    str | None, option("NAME", "Make the files one survey; by default each is its own.", "--survey")
 ]
 BinWidthOption = Annotated[
-    float | None, _option("--bin-width", "DEX", "Full width of the mass bins; by default their spacing.")
+    float | None, option("DEX", "Full width of the mass bins; by default their spacing.", "--bin-width")
 ]
 PhiScaleOption = Annotated[
-    float | None, _option("--phi-scale", "FACTOR", "The densities' unit in Mpc^-3 dex^-1, such as 1e-4.")
+    float | None, option("FACTOR", "The densities' unit in Mpc^-3 dex^-1, such as 1e-4.", "--phi-scale")
 ]
 PartOption = Annotated[
-    str | None, _option("--part", "NAME", "The FITS extension or HDF5 path, in a file of several tables.")
+    str | None, option("NAME", "The FITS extension or HDF5 path, in a file of several tables.", "--part")
 ]
 ZeroErrorsOption = Annotated[
     str | None,
-    _option("--zero-errors", "HOW", "skip rows with a zero error, or take a zero lower error as unbounded."),
+    option("HOW", "skip rows with a zero error, or take a zero lower error as unbounded.", "--zero-errors"),
 ]
 
 
@@ -80,10 +77,5 @@ def read_sources(sources: Sequence[str | Path] | None, **options: Any) -> "Measu
         if count > _SKIPPED_SHOWN:
             lines.append(f"  and {count - _SKIPPED_SHOWN} more; `diffgal table -o` lists all in its metadata")
     for line in lines:
-        print(printable(line), file=sys.stderr)
+        say(line)
     return data
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelt out, so that a terminal does not obey them."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

@@ -1,6 +1,5 @@
 """`diffgal tension`: test a catalogue's massive galaxies against a mass function and against the haloes."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,10 +7,11 @@ import numpy as np
 import typer
 
 from diffgal import __version__
+from diffgal.cli import catalog_options as reading
+from diffgal.cli.common import PlotOption, draw, option, say
 from diffgal.cli.number_lists import check_log_masses, number_list
-from diffgal.cli.table_options import printable
 from diffgal.errors import InputError
-from diffgal.io.atomic import check_output
+from diffgal.text import aligned, printable
 
 if TYPE_CHECKING:
     from astropy.table import Table
@@ -30,60 +30,54 @@ _SAMPLE_COLUMNS = (
 )
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 def command(
-    catalog: Annotated[Path, typer.Argument(help="FITS, ECSV, CSV, HDF5, Parquet or FAST's .fout.")],
-    area_arcmin2: Annotated[float | None, _option("AREA", "The survey's area.")] = None,
-    area_deg2: Annotated[float | None, _option("AREA", "The same in square degrees.")] = None,
+    catalog: reading.Catalog,
+    area_arcmin2: reading.AreaArcmin2 = None,
+    area_deg2: reading.AreaDeg2 = None,
     z_edges: Annotated[
-        str | None, _option("LIST", "The redshifts searched, in slices: a,b,c or start:stop:count.")
+        str | None, option("LIST", "The redshifts searched, in slices: a,b,c or start:stop:count.")
     ] = None,
-    where: Annotated[
-        list[str] | None, _option("TEST", "Use only rows that pass, as in 'use & z > 7'. Repeatable.")
-    ] = None,
-    log_mstar_min: Annotated[float, _option("MASS", "Use only galaxies above this log10 Msun.")] = 6.0,
+    where: reading.Where = None,
+    log_mstar_min: Annotated[float, option("MASS", "Use only galaxies above this log10 Msun.")] = 6.0,
     gsmf: Annotated[
-        str, _option("NAME|FILE", "The stellar mass function, or a fit or posterior to average over.")
+        str, option("NAME|FILE", "The stellar mass function, or a fit or posterior to average over.")
     ] = "rp25-intrinsic",
-    sigma_shmr: Annotated[float | None, _option("DEX", "By default the posterior's, or 0.15.")] = None,
+    sigma_shmr: Annotated[float | None, option("DEX", "By default the posterior's, or 0.15.")] = None,
     sigma_ran: Annotated[
-        float | None, _option("DEX", "The survey's mass error; by default the posterior's, or RP25's σ(z).")
+        float | None, option("DEX", "The survey's mass error; by default the posterior's, or RP25's σ(z).")
     ] = None,
     kernel: Annotated[
-        str | None, _option("NAME", "The error's shape: gaussian, student-t or gaussian-lorentzian.")
+        str | None, option("NAME", "The error's shape: gaussian, student-t or gaussian-lorentzian.")
     ] = None,
     halo_fit: Annotated[
-        str, _option("NAME", "tinker-behroozi, rodriguez-puebla16 or yung25.")
+        str, option("NAME", "tinker-behroozi, rodriguez-puebla16 or yung25.")
     ] = "tinker-behroozi",
-    draws: Annotated[int, _option("COUNT", "Draws of a fit or posterior.")] = 100,
-    seed: Annotated[int, _option("SEED", "Picks those draws.")] = 0,
+    draws: Annotated[int, option("COUNT", "Draws of a fit or posterior.")] = 100,
+    seed: Annotated[int, option("SEED", "Picks those draws.")] = 0,
     sensitivity: Annotated[bool, typer.Option(help="Try other errors and halo counts too.")] = True,
     output: Annotated[
-        Path | None, _option("FILE", "Write the galaxies: .ecsv, .csv or .fits.", "--output", "-o")
+        Path | None, option("FILE", "Write the galaxies: .ecsv, .csv or .fits.", "--output", "-o")
     ] = None,
-    summary: Annotated[Path | None, _option("FILE", "Write the cumulative densities likewise.")] = None,
-    plot: Annotated[Path | None, _option("FILE", "Draw to .png, .pdf or .svg.")] = None,
-    z_column: Annotated[str | None, _option("NAME", "By default found by its name.")] = None,
-    mass_column: Annotated[str | None, _option("NAME", "By default found by its name.")] = None,
-    mass_scale: Annotated[str | None, _option("SCALE", "log or linear; by default from the values.")] = None,
-    error_columns: Annotated[str | None, _option("NAMES", "The masses' error, or lower,upper.")] = None,
-    interval_columns: Annotated[str | None, _option("NAMES", "Instead, their 68% interval's ends.")] = None,
+    summary: Annotated[Path | None, option("FILE", "Write the cumulative densities likewise.")] = None,
+    plot: PlotOption = None,
+    z_column: reading.Column = None,
+    mass_column: reading.Column = None,
+    mass_scale: reading.MassScale = None,
+    error_columns: Annotated[str | None, option("NAMES", "The masses' error, or lower,upper.")] = None,
+    interval_columns: Annotated[str | None, option("NAMES", "Instead, their 68% interval's ends.")] = None,
     own_errors: Annotated[bool, typer.Option(help="Find true masses by those errors, not by σ_ran.")] = True,
-    imf: Annotated[str | None, _option("NAME", "chabrier, kroupa or salpeter, if it states none.")] = None,
-    h: Annotated[float | None, _option("H", "The catalogue's H0/100, to convert from.", "--h")] = None,
-    omega_m: Annotated[float | None, _option("OM", "The catalogue's matter density, with --h.")] = None,
-    part: Annotated[str | None, _option("NAME", "The FITS extension or HDF5 path, if several.")] = None,
+    imf: reading.Imf = None,
+    h: reading.Hubble = None,
+    omega_m: reading.OmegaM = None,
+    part: reading.Part = None,
 ) -> None:
     """Test massive galaxies: are they rare for a mass function, or beyond what ΛCDM's haloes allow?"""
     from diffgal.extremes.tension import MAX_SLICES, tension
     from diffgal.io.catalogs import read_catalog
-    from diffgal.io.results import write_table
+    from diffgal.io.results import TABLE_SUFFIXES, write_table
     from diffgal.loading import is_saved_result, load_result
 
-    _check_outputs(catalog, output, summary, plot)
+    reading.check_outputs(catalog, output, TABLE_SUFFIXES, summary, plot)
     if (area_arcmin2 is None) == (area_deg2 is None):
         raise InputError("give the survey's area, by one of --area-arcmin2 and --area-deg2")
     area = area_arcmin2 or 3600 * (area_deg2 or 0.0)
@@ -92,7 +86,7 @@ def command(
     saved = load_result(gsmf) if is_saved_result(gsmf) else None
     read = read_catalog(
         catalog,
-        part=int(part) if part and part.isdecimal() else part,
+        part=reading.part_of(part),
         z_column=z_column,
         mass_column=mass_column,
         mass_scale=mass_scale,
@@ -104,7 +98,7 @@ def command(
         cosmo=saved.cosmo if saved else None,
     )
     for note in read.notes:
-        _say(f"note: {note}")
+        say(f"note: {note}")
     rows = _chosen_rows(read, catalog.name, where or [], edges, log_mstar_min)
     err_lo, err_hi = _errors(read, rows, own_errors)
     result = tension(
@@ -135,34 +129,12 @@ def command(
         if path:
             table.meta.update(stated, notes=result.notes)
             write_table(table, path)
-            _say(f"wrote {len(table)} rows to {path}")
+            say(f"wrote {len(table)} rows to {path}")
     if plot:
-        from diffgal.plots.style import save_figure
         from diffgal.plots.tension import plot_tension
 
-        save_figure(
-            plot_tension(result, f"{catalog.name}: {area:g} arcmin², against {Path(gsmf).name}"), plot
-        )
-        _say(f"drew {plot}")
+        draw(plot_tension(result, f"{catalog.name}: {area:g} arcmin², against {Path(gsmf).name}"), plot)
     _report(result, gsmf)
-
-
-def _say(line: str) -> None:
-    print(printable(line), file=sys.stderr)
-
-
-def _check_outputs(catalog: Path, output: Path | None, summary: Path | None, plot: Path | None) -> None:
-    from diffgal.io.results import TABLE_SUFFIXES
-
-    for path in filter(None, (output, summary)):
-        check_output(path, TABLE_SUFFIXES)
-    if plot:
-        from diffgal.plots.style import FIGURE_SUFFIXES
-
-        check_output(plot, FIGURE_SUFFIXES)
-    paths = [path.resolve() for path in (catalog, output, summary) if path]
-    if len(set(paths)) < len(paths):
-        raise InputError("the catalogue, -o and --summary must be different files, or one would be lost")
 
 
 def _chosen_rows(
@@ -182,7 +154,7 @@ def _chosen_rows(
     for reason, passed in cuts.items():
         if (dropped := np.flatnonzero(kept & ~passed) + 1).size:
             listed = ", ".join(map(str, dropped[:8])) + (", ..." if len(dropped) > 8 else "")
-            _say(f"note: {len(dropped)} of {len(read)} rows {reason}: {listed}")
+            say(f"note: {len(dropped)} of {len(read)} rows {reason}: {listed}")
         kept &= passed
     if not kept.any():
         raise InputError(f"{name} has no galaxy left to test")
@@ -202,7 +174,7 @@ def _errors(read: "Catalog", rows: np.ndarray, own: bool) -> np.ndarray:
     columns = read.settings.get("interval_columns") or read.settings.get("error_columns") or ()
     sources = [f"{' and '.join(dict.fromkeys(columns))} for {quoted.sum()} galaxies"] if quoted.any() else []
     sources += [] if quoted.all() else [f"σ_ran for {np.sum(~quoted)} galaxies"]
-    _say(f"note: true masses use {', and '.join(sources)}; the expected numbers use σ_ran")
+    say(f"note: true masses use {', and '.join(sources)}; the expected numbers use σ_ran")
     return np.where(quoted, errors, np.nan)
 
 
@@ -236,12 +208,12 @@ def _report(result: "Tension", gsmf: str) -> None:
     _print(result.sensitivity, result.sensitivity.colnames)
 
     for note in result.notes:
-        _say(f"note: {note}")
+        say(f"note: {note}")
     for column, what in (("extrapolated", gsmf), ("extrapolated_ceiling", "the halo mass function")):
         if count := galaxies[column].sum():
-            _say(f"note: {what} is extrapolated for {count} of the galaxies")
+            say(f"note: {what} is extrapolated for {count} of the galaxies")
     if count := np.isnan(galaxies["log_mstar_true"]).sum():
-        _say(f"note: {count} galaxies have no true mass, since with errors so wide they could be any dwarf")
+        say(f"note: {count} galaxies have no true mass, since with errors so wide they could be any dwarf")
     conclusions = [
         f"Rare for {gsmf}? {_answer(rarest['p_survey'], rarest['n_sigma'])}",
         f"Beyond what the haloes allow? {_answer(rarest['p_survey_ceiling'], rarest['n_sigma_ceiling'])}",
@@ -264,6 +236,5 @@ def _print(table: "Table", names: list[str]) -> None:
     for name in (name for name in names if name in table.colnames):
         fixed = name.startswith(("log_", "z", "n_sigma"))
         style = "" if table[name].dtype.kind != "f" or name == "id" else ".2f" if fixed else ".3g"
-        cells = [name, *("_".join(printable(format(cell, style)).split()) for cell in table[name].tolist())]
-        columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    print(*("  ".join(row) for row in zip(*columns, strict=True)), sep="\n")
+        columns.append([name, *("_".join(format(cell, style).split()) for cell in table[name].tolist())])
+    print(*aligned(zip(*columns, strict=True), left=0), sep="\n")

@@ -1,13 +1,12 @@
 """The options that add likelihood terms."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from diffgal.cli.table_options import printable
+from diffgal.cli.common import say
 from diffgal.errors import InputError
 
 if TYPE_CHECKING:
@@ -56,6 +55,6 @@ def terms_from_options(
         settings[key.strip()] = value.strip()
 
     def note(line: str) -> None:
-        print(printable(f"note: {line}"), file=sys.stderr)
+        say(f"note: {line}")
 
     return read_terms(sigma_ran, mass_pairs, lensing, bias, cosmo, settings=settings, note=note)

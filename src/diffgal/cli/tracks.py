@@ -1,13 +1,13 @@
 """`diffgal tracks`: the median growth histories of galaxies."""
 
 import math
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
+from diffgal.cli.common import PlotOption, check_plot, draw, option, say
 from diffgal.cli.number_lists import check_log_masses, number_list
 from diffgal.cli.track_models import Settings, build_ensembles
 from diffgal.cosmology import COSMOLOGICAL
@@ -34,56 +34,52 @@ _STEP = 0.1
 _LAST_REDSHIFT = 10.0
 
 
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
-
-
 def command(
     log_mstar: Annotated[
         str,
         typer.Option(metavar="LIST", help="Masses at z0, log10 Msun. A list is a,b,c or start:stop:count."),
     ] = "9:11.5:6",
     z: Annotated[
-        str | None, _option("LIST", "Redshifts; below z0 they give descendants. By default from z0 to 10.")
+        str | None, option("LIST", "Redshifts; below z0 they give descendants. By default from z0 to 10.")
     ] = None,
     z0: Annotated[str, typer.Option(metavar="LIST", help="Where the masses are given.")] = "0",
     gsmf: Annotated[
         str | None,
-        _option("NAME|FILE", "A published mass function, a fit or a posterior. By default the link's."),
+        option("NAME|FILE", "A published mass function, a fit or a posterior. By default the link's."),
     ] = None,
     link: Annotated[
         str, typer.Option(metavar="NAMES", help="halo, constant, slope, illustris or millennium; or several.")
     ] = "halo",
     output: Annotated[
-        Path | None, _option("FILE", "A table (.ecsv, .csv, .fits) or a grid (.zarr, .nc).", "--output", "-o")
+        Path | None, option("FILE", "A table (.ecsv, .csv, .fits) or a grid (.zarr, .nc).", "--output", "-o")
     ] = None,
-    plot: Annotated[Path | None, _option("FILE", "Draw to .png, .pdf or .svg.")] = None,
+    plot: PlotOption = None,
     omega_m: Annotated[
-        str | None, _option("LIST", "Matter density, 0.307. A list sweeps any such option.")
+        str | None, option("LIST", "Matter density, 0.307. A list sweeps any such option.")
     ] = None,
-    omega_b: Annotated[str | None, _option("LIST", "Baryon density, 0.048.")] = None,
-    h: Annotated[str | None, _option("LIST", "H0 over 100 km/s/Mpc, 0.678.")] = None,
-    n_s: Annotated[str | None, _option("LIST", "Primordial slope, 0.96.")] = None,
-    sigma8: Annotated[str | None, _option("LIST", "Amplitude of fluctuations, 0.823.")] = None,
+    omega_b: Annotated[str | None, option("LIST", "Baryon density, 0.048.")] = None,
+    h: Annotated[str | None, option("LIST", "H0 over 100 km/s/Mpc, 0.678.")] = None,
+    n_s: Annotated[str | None, option("LIST", "Primordial slope, 0.96.")] = None,
+    sigma8: Annotated[str | None, option("LIST", "Amplitude of fluctuations, 0.823.")] = None,
     sigma_shmr: Annotated[
-        str | None, _option("LIST", "Scatter at fixed halo mass to deconvolve, 0.15 dex.")
+        str | None, option("LIST", "Scatter at fixed halo mass to deconvolve, 0.15 dex.")
     ] = None,
     sigma_ran: Annotated[
-        str | None, _option("LIST", "Random error to deconvolve, dex; RP25's σ_ran(z).")
+        str | None, option("LIST", "Random error to deconvolve, dex; RP25's σ_ran(z).")
     ] = None,
-    slope: Annotated[str | None, _option("LIST", "Of the slope link, 0.16 dex for each unit of z.")] = None,
+    slope: Annotated[str | None, option("LIST", "Of the slope link, 0.16 dex for each unit of z.")] = None,
     halo_fit: Annotated[
         str, typer.Option(metavar="NAME", help="tinker-behroozi, rodriguez-puebla16 or yung25.")
     ] = "tinker-behroozi",
     draws: Annotated[
-        int | None, _option("N", "Draws of a fit or a posterior: 200 for a table's bands, none for a grid.")
+        int | None, option("N", "Draws of a fit or a posterior: 200 for a table's bands, none for a grid.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the draws.")] = 0,
     quantiles: Annotated[
-        str | None, _option("LIST", "Keep only these quantiles of the draws, from 0 to 1.")
+        str | None, option("LIST", "Keep only these quantiles of the draws, from 0 to 1.")
     ] = None,
     variables: Annotated[
-        str | None, _option("NAMES", "Beside log_mstar: log_n, log_mhalo, growth_rate, efficiency.")
+        str | None, option("NAMES", "Beside log_mstar: log_n, log_mhalo, growth_rate, efficiency.")
     ] = None,
     block_points: Annotated[
         int, typer.Option(min=1, metavar="N", help="Points of a grid that one device computes at a time.")
@@ -97,10 +93,7 @@ def command(
     if output and output.suffix.lower() != ".zarr":
         check_output(output, (*_TABLE_SUFFIXES, *GRID_SUFFIXES))
     as_grid = output is not None and output.suffix.lower() in GRID_SUFFIXES
-    if plot:
-        from diffgal.plots.style import FIGURE_SUFFIXES
-
-        check_output(plot, FIGURE_SUFFIXES)
+    check_plot(plot)
     if as_grid and plot:
         raise InputError("--plot draws a table's few tracks; run it apart from the grid")
     if distributed:
@@ -134,7 +127,7 @@ def command(
         resumed = grid.write(output, settings | {"link": link, "gsmf": gsmf})
         shape = " x ".join(f"{len(axis)} {name}" for name, axis in grid.layout.axes.items())
         taken_up = f", taking up {resumed} finished block(s)" if resumed else ""
-        print(f"wrote {output}: {shape}, {size_in_words(grid.schema().bytes)}{taken_up}", file=sys.stderr)
+        say(f"wrote {output}: {shape}, {size_in_words(grid.schema().bytes)}{taken_up}")
         return
 
     _check_size(ensembles, len(masses), len(redshifts), bool(output), bool(plot))
@@ -142,19 +135,17 @@ def command(
     rows.explain_gaps(_note)
     if output:
         rows.write(output)
-        print(f"wrote {output}: {len(rows)} rows", file=sys.stderr)
+        say(f"wrote {output}: {len(rows)} rows")
     else:
         print(rows.text(None if z else lambda z: (z % 1 == 0) | (z == 0.5) | np.isin(z, values["z0"])))
     if plot:
-        from diffgal.plots.style import save_figure
         from diffgal.plots.tracks import plot_tracks
 
-        save_figure(plot_tracks(rows), plot)
-        print(f"drew {plot}", file=sys.stderr)
+        draw(plot_tracks(rows), plot)
 
 
 def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+    say(f"note: {text}")
 
 
 def _check_redshifts(values: np.ndarray, option: str) -> None:

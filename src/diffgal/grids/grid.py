@@ -22,12 +22,12 @@ from diffgal.grids.compute import FLAGS, TRACK_VARIABLES, VARIABLES, Request, co
 from diffgal.grids.ensemble import Ensemble, make_ensemble
 from diffgal.grids.layout import BLOCK_POINTS, Layout
 from diffgal.grids.settings import describe
-from diffgal.inference.progress import progress_bar
 from diffgal.io.grid_formats import Region, Schema
 from diffgal.io.grid_store import GridStore, size_in_words
 from diffgal.links import Link
 from diffgal.mass_functions import Scatter
 from diffgal.numerics.arrays import Numeric, as_float
+from diffgal.progress import progress_bar
 
 if TYPE_CHECKING:
     import xarray

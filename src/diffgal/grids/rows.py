@@ -12,7 +12,7 @@ from diffgal.grids.compute import FLAGS, VARIABLES
 from diffgal.grids.ensemble import Ensemble
 from diffgal.grids.grid import Grid
 from diffgal.grids.settings import describe
-from diffgal.inference.text import aligned
+from diffgal.text import aligned
 
 # The central 95% and 68% of the draws.
 BAND = (0.025, 0.16, 0.84, 0.975)

@@ -10,8 +10,8 @@ import numpy as np
 from diffgal.inference.noise import ErrorModel
 from diffgal.inference.parametrisation import Parametrisation
 from diffgal.inference.result import Result
-from diffgal.inference.text import aligned
 from diffgal.measurements import Measurements
+from diffgal.text import aligned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from diffgal.calibration import Calibration
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.inference.forms import Form, form_from_json
 from diffgal.inference.parameters import Parameter, ParameterSpace, Values
 from diffgal.inference.priors import Prior, parse_prior
@@ -19,8 +19,6 @@ from diffgal.inference.smearing import Blurred
 from diffgal.inference.templates import decode, encode
 from diffgal.mass_functions import Convolved, Gaussian, MassFunction, Scatter
 from diffgal.measurements import Measurements
-
-COSMOLOGICAL = ("omega_m", "omega_b", "h", "n_s", "sigma8")
 
 
 class Components(NamedTuple):

@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from diffgal.inference.text import aligned
+from diffgal.text import aligned
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
