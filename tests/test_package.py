@@ -19,6 +19,26 @@ MODULES = [
 ]
 
 
+PUBLIC = """
+Calibration ConstantLink Cosmology CustomMassFunction DoublePowerLaw DoubleSchechter ErrorModel Evolving Fit
+FitError Gaussian GaussianLorentzian HaloHistory HaloLink HaloMassFunction InputError Link MassFunction
+ModifiedSchechter Population Posterior RP25 RandomError Scatter Schechter SimulationLink SlopeLink StudentT
+TabulatedMassFunction Target Track baryon_limit bin_average build_model convolve deconvolve fit growth_rate
+gsmf_names halo_mass infer iter_catalog join_cluster load_fit load_gsmf load_posterior load_result
+mock_sample numpyro_model population read_catalog read_gsmf selections slice_volumes stellar_mass
+table_writer tension track track_grid type_tracks weighted weights
+"""
+
+
+def test_public_names_are_a_contract():
+    assert sorted(dg.__all__) == PUBLIC.split()
+    for name in MODULES:
+        importlib.import_module(name)
+    # A module of the same name would have replaced a function.
+    modules = {name for name in dg.__all__ if isinstance(getattr(dg, name), type(dg))}
+    assert modules == {"selections", "weighted"}
+
+
 def test_importing_is_light_and_changes_no_setting():
     script = """
 import sys, jax
