@@ -129,10 +129,6 @@ __all__ = [
 ]
 
 
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
-
-
 def __getattr__(name: str) -> Any:
     if name in _ON_FIRST_USE:
         return getattr(importlib.import_module(f"diffgal.{_ON_FIRST_USE[name]}"), name)
