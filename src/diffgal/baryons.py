@@ -97,7 +97,9 @@ def _ln_tail(distance: Array, weights: Array, widths: Array) -> Array:
 
 def _in_widths(gap: Array, width: Array) -> Array:
     """With no width, any gap is infinitely many."""
-    return jnp.where(width > 0, gap / jnp.where(width > 0, width, 1), jax.lax.stop_gradient(gap / width))
+    # One division a redshift, which XLA keeps, instead of the width's whole formula at every point.
+    inverse = jnp.where(width > 0, 1, 0) / jnp.where(width > 0, width, 1)
+    return jnp.where(inverse > 0, gap * inverse, jax.lax.stop_gradient(gap) * jnp.inf)
 
 
 @pointwise
