@@ -59,6 +59,9 @@ def tracks():
         dg.track(STELLAR_MASSES, Z, gsmf=f"rp25-{kind}", link=dg.ConstantLink())
         for kind in ("true", "observed")
     )
+    change = dg.track(STELLAR_MASSES, Z, link=dg.HaloLink(subhalos=False)).log_mstar - halo.log_mstar
+    name = "Change in tracks up to z = 8 if subhaloes are left out, dex"
+    yield "§5.1", name, "small", span(between(change, 0, 8), "+.2f")
     seen, bias = at(observed.log_mstar, 8)[-1], at(observed.log_mstar - true.log_mstar, 8)[-1]
     yield "§3", "Constant rank from 10^11.5 M☉: observed mass at z = 8, 10⁹ M☉", "2.5", each(10 ** (seen - 9))
     yield "§3", "That mass over the true one, dex", "0.19", each(bias, ".3f")
@@ -68,10 +71,10 @@ def tracks():
     yield "§7", "The same at z = 4", "2 to 3", each(at(ratio, 4), ".1f")
     yield "§5.2", "The same at z = 7", "10 or more", each(at(ratio, 7), ".1f")
     yield "§6.1", "log M_vir of a 10⁹ M☉ galaxy today", "about 11", each(halo.log_mhalo[0, 0])
-    name = "M* / (f_b M_vir) at z = 7 to 8: constant (observed) track from 10^11.5 M☉"
-    yield "§6.1", name, "0.3", span(between(observed.efficiency[-1], 7, 8))
+    name = "M* / (f_b M_vir) at z = 7.5: constant (observed) track from 10^11.5 M☉"
+    yield "§6.1", name, "0.3", each(at(observed.efficiency[-1], 7.5))
     in_heavier = observed.efficiency * 10 ** (observed.log_mhalo - halo.log_mhalo)
-    yield "§6.1", "The same, in the halo track's halo", "0.3", span(between(in_heavier[-1], 7, 8))
+    yield "§6.1", "The same, in the halo track's halo", "0.3", each(at(in_heavier[-1], 7.5))
     name = "Its peak on the halo tracks from 10¹¹ and 10^11.5 M☉"
     yield "§6.1", name, "0.1", each(np.max(halo.efficiency[-2:], axis=1))
 
