@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+import jax
+
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.mass_functions import MassFunction, named_gsmf
+from diffgal.numerics.arrays import fresh
 
 
 def is_saved_result(source: str | Path) -> bool:
@@ -43,4 +46,4 @@ def load_gsmf(
     """
     if is_saved_result(source):
         return load_result(source).gsmf
-    return named_gsmf(str(source), cosmo, as_published=as_published)
+    return jax.tree.map(fresh, named_gsmf(str(source), cosmo, as_published=as_published))

@@ -170,3 +170,9 @@ def test_real_likelihood_table(shared_data):
     expected = pd.read_csv(shared_data / "scatter" / "mandelbaum2016.tsv", sep="\t", comment="#")
     assert cells(table) == expected.to_dict("list")
     assert np.unique(table["colour"]).tolist() == ["blue", "red"]
+
+
+@pytest.mark.parametrize("cell", ["#VALUE!", "#DIV/0!", "#REF!", "#NAME?"])
+def test_a_row_that_starts_with_a_spreadsheet_error_is_no_comment(tmp_path, cell):
+    table = read_table(saved(tmp_path, f"id,z\n{cell},0.5\n#NOTE: a comment\n2,1.5\n{cell},2.5\n"))
+    assert table["z"].tolist() == [0.5, 1.5, 2.5]

@@ -19,8 +19,9 @@ from diffgal.io.cells import BLANKS, COMMA_NUMBER, NUMBER
 # In order of preference. The comma comes last because it may be a decimal mark.
 _SEPARATORS = (";", "|", "\t", " ", ",")
 _BLANK_LINE = r'^[\s,;|"]*$|^[\s|+:]*[-=]{3,}[-=\s|+:]*$'
-# Excel's #N/A is a cell.
-_COMMENT_LINE = r"^\s*#(?:$|[^N]|N[^/])"
+_COMMENT_LINE = r"^\s*#"
+# A row may start with one of Excel's errors, which are cells.
+_ERROR_CELL = r"^\s*#(?:N/A|VALUE!|DIV/0!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
 _SCALED_UNIT = r"(?<!log)10(\^|\*\*|[-+−])|\d[eE][-+]?\d|\bh(\b|\d)|Gpc|kpc"
 _ANY_NUMBER = re.compile(f"{NUMBER}|{COMMA_NUMBER}", re.IGNORECASE)
 
@@ -39,7 +40,7 @@ class Dialect:
 
 def is_content(line: str) -> bool:
     """Whether a line is neither blank, nor a rule, nor a comment."""
-    return not re.match(f"{_BLANK_LINE}|{_COMMENT_LINE}", line)
+    return bool(re.match(_ERROR_CELL, line)) or not re.match(f"{_BLANK_LINE}|{_COMMENT_LINE}", line)
 
 
 def split(line: str, separator: str) -> list[str]:
@@ -210,7 +211,7 @@ def text_blocks(lines: Iterator[str], dialect: Dialect, rows: int, where: str) -
         if quoted:
             text = pa.array(_join_quoted(block, lines, dialect.separator, where), pa.string())
         skipped = pc.match_substring_regex(text, f"^(?:{_BLANK_LINE}|{_COMMENT_LINE})")
-        kept = np.flatnonzero(~np.asarray(skipped))
+        kept = np.flatnonzero(~np.asarray(skipped) | np.asarray(pc.match_substring_regex(text, _ERROR_CELL)))
         content = text.take(kept)
         columns = _split_quickly(content, dialect, quoted) or _split_slowly(
             content, done + 1 + kept, dialect, where
