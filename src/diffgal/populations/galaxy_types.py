@@ -21,6 +21,9 @@ from diffgal.numerics.compilation import pointwise
 from diffgal.populations.model import broadcastable
 from diffgal.tracks import may_descend, track_ingredients
 
+# The median of a rarer type lies further out in the spread than the trees can test.
+_RAREST_TYPE = 0.01
+
 
 class History(eqx.Module):
     """One history: log10 of stellar mass (Msun), of rank (Mpc^-3) and of halo mass (Msun)."""
@@ -39,7 +42,8 @@ class TypeTracks(eqx.Module):
         star_forming, quiescent: Each type's median progenitor. NaN for z < z0, or if it has no members.
         quiescent_fraction: At z0.
         valid: False where the median is undefined.
-        extrapolated: True where a valid point is outside an ingredient's calibrated range.
+        extrapolated: True where a valid point is outside an ingredient's calibrated range, or where one type
+            is under 1% of the galaxies.
         kind: Which stellar mass it holds.
     """
 
@@ -125,7 +129,7 @@ def _type_tracks(
     log_n = link.halos.log_n(log_mhalo, z)
     log_mstar = gsmf.log_mass(log_n, z)
 
-    known = ~jnp.isnan(log_mstar)
+    known, rarer = ~jnp.isnan(log_mstar), jnp.minimum(fraction, 1 - fraction)
     histories = [
         History(*(nan_unless(known[index], values[index]) for values in (log_mstar, log_n, log_mhalo)))
         for index in range(len(scores))
@@ -134,6 +138,7 @@ def _type_tracks(
         (unfitted > 0) | link.halo_extrapolated(log_mhalo0, z, z0) | link.spread_extrapolated(log_n0, z, z0)
     )
     outside = outside | gsmf.extrapolated(log_mstar0, z0) | gsmf.extrapolated(log_mstar[0], z)
+    outside = outside | ((rarer > 0) & (rarer < _RAREST_TYPE))
     median, lower, upper, star_forming, quiescent = histories
     fraction = jnp.broadcast_to(fraction, shape)
     return TypeTracks(
