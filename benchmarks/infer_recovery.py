@@ -19,6 +19,12 @@ SHELLS = [(0.0, 0.2), (0.2, 0.5), (0.5, 1.0), (1.0, 1.5), (1.5, 2.0), (2.0, 3.0)
 LAYOUT = survey_layout(SHELLS, np.arange(8.9, 12.0, 0.2), bin_width=0.2, error=0.03)
 # The bins in which a large survey would find galaxies.
 LAYOUT = LAYOUT[expected_log_phi(LAYOUT, dg.load_gsmf("rp25-intrinsic"), dg.Scatter()) > -6.5]
+# Seven bins at z = 0.1 alone leave an error of 0.03 to 0.04 dex, which is no test of 0.03.
+LENSES = {
+    "z": np.repeat([0.1, 0.35, 0.75], 9),
+    "log_mstar": np.tile(np.linspace(9.75, 11.75, 9), 3),
+    "error": 0.02,
+}
 
 
 def double_power_law(massive_slope):
@@ -30,7 +36,9 @@ def double_power_law(massive_slope):
 def run(gsmf, sigma_shmr, seed, with_terms):
     scatter, random = dg.Scatter(sigma_shmr), np.random.default_rng([seed, round(100 * sigma_shmr)])
     data = observe(LAYOUT, expected_log_phi(LAYOUT, gsmf, scatter), ErrorModel(), random)
-    terms = [simulate_lensing(gsmf, scatter, random), simulate_pairs(scatter, random)] if with_terms else []
+    terms = []
+    if with_terms:
+        terms = [simulate_lensing(gsmf, scatter, random, **LENSES), simulate_pairs(scatter, random)]
     posterior = dg.infer(data, terms=terms, seed=seed, sensitivity=not with_terms)
     width = posterior.report.widths[0]
     quantiles, allowed = np.round(width.quantiles, 3), np.round(width.allowed, 3)

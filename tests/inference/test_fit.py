@@ -37,7 +37,7 @@ def real_fit(shared_data):
 def test_one_schechter_function_meets_least_squares(one_bin, form):
     fit = dg.fit(one_bin, form=form, scatter=dg.Scatter(0.0, 0.0), errors=QUOTED_ONLY)
     best, covariance = optimize.curve_fit(
-        schechter, MASSES, one_bin.log_phi, (-3, 11, -1), sigma=one_bin.log_phi_err_hi, absolute_sigma=True
+        schechter, MASSES, one_bin.log_phi, (-3.0, 11, -1), sigma=one_bin.log_phi_err_hi, absolute_sigma=True
     )
     assert fit.names == ["log_phi_star", "log_mc", "alpha"]
     np.testing.assert_allclose([fit.values[name] for name in fit.names], best, atol=0.003)
@@ -45,6 +45,14 @@ def test_one_schechter_function_meets_least_squares(one_bin, form):
     np.testing.assert_allclose(np.cov(list(fit.sample(5000).values())), covariance, rtol=0.12)
     assert fit.gsmf.kind == "intrinsic"
     assert fit.gsmf.extrapolated(np.array([10, 8, 12, 10]), np.array([1, 1, 1, 2])).tolist() == [0, 1, 1, 1]
+
+
+def recentred(objective, centre):
+    def moved(position):
+        cost, gradient = objective(position)
+        return cost - position @ centre, gradient - centre
+
+    return moved
 
 
 def test_simulated_surveys_return_their_parameters_within_the_errors():
@@ -64,12 +72,10 @@ def test_simulated_surveys_return_their_parameters_within_the_errors():
         offsets, is_near = random.normal(0, [[0.07], [0.05]], (2, 2)), (layout.survey == "near").astype(int)
         shifted = replace(layout, log_mstar=layout.log_mstar - offsets[0, is_near])
         expected = expected_log_phi(shifted, published, dg.Scatter()) + offsets[1, is_near]
-        # Off the truth, so that the prior can't supply the answer.
-        priors = {name: f"normal({value + 0.2}, 0.5)" for name, value in truth.items() if name != "beta"}
-        model = build_model(
-            observe(layout, expected, ErrorModel(), random), priors=priors, free_scatter=False
-        )[0]
-        best = minimise(model.objective(), np.zeros(len(model.space.names)))
+        model = build_model(observe(layout, expected, ErrorModel(), random), free_scatter=False)[0]
+        # The priors are centred on the truth. Each is moved by a draw of itself, so as not to give it away.
+        centre = random.standard_normal(len(model.space.names)) * model.space.has_role("shape")
+        best = minimise(recentred(model.objective(), centre), centre)
         low, value, high = model.space.at(
             best.position + np.outer([-1, 0, 1], np.sqrt(np.diag(np.linalg.inv(best.hessian))))
         )

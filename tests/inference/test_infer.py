@@ -198,8 +198,9 @@ def test_a_killed_run_resumes_to_the_same_draws(arguments, unbroken, cli, tmp_pa
         process.send_signal(signal.SIGKILL)
     assert not (tmp_path / "run.nc").exists()
 
-    other = cli(*arguments, "--seed", 4)
-    assert other.status == 2 and "checkpoint of a run with other" in other.err
+    for change in (["--seed", 4], ["--floor", 0.1], ["--prior", "log_mc=normal(10.6, 0.1)"]):
+        other = cli(*arguments, *change)
+        assert other.status == 2 and "checkpoint of a run with other" in other.err
     resumed = cli(*arguments)
     assert resumed.status == 0 and last.startswith("sampling: 7/") and "warm-up" not in resumed.err
     assert_same_draws(dg.load_posterior("run.nc"), unbroken)
