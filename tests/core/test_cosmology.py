@@ -20,8 +20,9 @@ def test_reference_values():
     assert_allclose(cosmo.sigma(rows["log_m"]), rows["sigma"], rtol=2e-4)
 
 
-def test_background_meets_astropy():
-    cosmo, z = dg.Cosmology(**OTHER), np.array([1e-4, 0.3, 2.0, 15.0, 100.0])
+@pytest.mark.parametrize("count", [5, 3000])
+def test_background_meets_astropy(count):
+    cosmo, z = dg.Cosmology(**OTHER), np.geomspace(1e-4, 100, count)
     peer = astropy.FlatLambdaCDM(73, 0.24)
     for name in (
         "luminosity_distance",

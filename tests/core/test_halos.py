@@ -67,6 +67,13 @@ def test_default_fit_meets_hmf():
         assert_allclose(halos.log_n(np.log10(peer.m[:300:20] / 0.71), z), expected, atol=0.005)
 
 
+def test_densities_of_a_long_catalogue_equal_those_of_a_short_one():
+    rng, halos = np.random.default_rng(0), dg.HaloMassFunction()
+    log_m, z = rng.uniform(6, 15, 60_000), rng.uniform(0, 15, 60_000)
+    expected = halos.log_phi(log_m[:256], z[:256])
+    assert_allclose(halos.log_phi(log_m, z)[:256][expected > -9], expected[expected > -9], atol=0.001)
+
+
 def test_a_fit_beyond_its_last_redshift_has_no_value():
     found = dg.HaloMassFunction(fit="rodriguez-puebla16").log_n(9.0, [12.0, 13.5])
     assert np.isnan(found).tolist() == [False, True]

@@ -60,6 +60,12 @@ def test_survey_bins():
     assert_allclose(found, rows["log_phi"], atol=0.002)
 
 
+def test_bound_methods_can_be_jitted():
+    assert_allclose(jax.jit(dg.load_gsmf().log_phi)(10.0, 1.0), np.log10(intrinsic_phi(10.0, 1.0)))
+    assert jax.jit(dg.Cosmology().growth)(0.0) == pytest.approx(1)
+    assert jax.jit(dg.SlopeLink(0.5).median)(-3.0, 2.0) == -2
+
+
 def test_analytic_forms():
     x, ln10 = 10**0.3, np.log(10)
     forms = {

@@ -31,6 +31,8 @@ def test_a_given_fraction_picks_the_matching_percentile():
     """The median of the earliest 31.7% is the 84th percentile of all."""
     tracks = dg.type_tracks(LOG_MSTAR0, Z, quiescent_fraction=0.317311)
     np.testing.assert_allclose(tracks.quiescent.log_mstar, tracks.upper.log_mstar, atol=1e-5)
+    assert not tracks.extrapolated[0]
+    assert dg.type_tracks(LOG_MSTAR0, Z, quiescent_fraction=0.999).extrapolated.all()
     only_quiescent = dg.type_tracks(LOG_MSTAR0, Z, quiescent_fraction=1.0)
     np.testing.assert_allclose(only_quiescent.quiescent.log_mstar, tracks.median.log_mstar)
     assert np.isnan(only_quiescent.star_forming.log_mstar).all()

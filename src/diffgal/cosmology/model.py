@@ -14,7 +14,7 @@ from diffgal.cosmology.variance import HALO_MASSES, sigma_on_lattice
 from diffgal.errors import InputError
 from diffgal.numerics.arrays import Numeric, as_float, confine, is_traced, nan_unless
 from diffgal.numerics.compilation import compiled, pointwise
-from diffgal.numerics.interpolation import interpolate
+from diffgal.numerics.interpolation import Lattice, interpolate
 from diffgal.numerics.quadrature import integrate
 
 COLLAPSE_THRESHOLD = 1.686
@@ -23,6 +23,8 @@ _HUBBLE_DISTANCE = 2997.92458  # Mpc / h
 _HUBBLE_TIME = 9.777922216807891  # Gyr / h
 _CRITICAL_DENSITY = 2.77536627e11  # h^2 Msun Mpc^-3
 _MAX_NEUTRINO_MASS = 0.12  # eV, summed
+_LAST_REDSHIFT = 1e4
+_LN_EXPANSIONS = Lattice(0.0, math.log1p(_LAST_REDSHIFT), 2048)
 _LIMITS = {
     "omega_m": (0.01, 1.0),
     "omega_b": (1e-4, 1.0),
@@ -40,10 +42,22 @@ def _of_redshift(method: _Method) -> _Method:
 
     @functools.wraps(method)
     def guarded(self: "Cosmology", z: Array) -> Array:
-        z, good = confine(z, 0.0, 1e4, 1.0)
+        z, good = confine(z, 0.0, _LAST_REDSHIFT, 1.0)
         return nan_unless(good, method(self, z))
 
     return pointwise(guarded)
+
+
+def _tabulated(method: _Method) -> _Method:
+    """Read an integral from a table, if there are more redshifts than it has nodes."""
+
+    @functools.wraps(method)
+    def read(self: "Cosmology", z: Array) -> Array:
+        if z.size <= _LN_EXPANSIONS.count:
+            return method(self, z)
+        return interpolate(method(self, jnp.expm1(_LN_EXPANSIONS.nodes)), _LN_EXPANSIONS, jnp.log1p(z))
+
+    return read
 
 
 class Cosmology(eqx.Module):
@@ -93,6 +107,10 @@ class Cosmology(eqx.Module):
             raise InputError(
                 f"omega_b = {self.omega_b} must be less than omega_m = {self.omega_m}, which includes it"
             )
+
+    def __hash__(self) -> int:
+        """By identity, so that `jax.jit` takes a bound method."""
+        return id(self)
 
     @classmethod
     def from_astropy(cls, cosmology: Any, **parameters: Numeric) -> "Cosmology":
@@ -158,6 +176,7 @@ class Cosmology(eqx.Module):
         return self.omega_m * (1 + z) ** 3 / self._expansion_squared(z)
 
     @_of_redshift
+    @_tabulated
     def comoving_distance(self, z: Numeric) -> Array:
         """Mpc."""
         # In s = sqrt(a) the integrand is smooth at any z. The offset from 1 keeps small z accurate.
@@ -189,6 +208,7 @@ class Cosmology(eqx.Module):
         return 4 * math.pi * self.comoving_distance(z) ** 2 * depth
 
     @_of_redshift
+    @_tabulated
     def age(self, z: Numeric) -> Array:
         """Time since the Big Bang, Gyr."""
         ratio = ((1 / self.omega_m - 1) / (1 + z) ** 3)[..., None]
@@ -201,6 +221,7 @@ class Cosmology(eqx.Module):
         return self.age(0.0) - self.age(z)
 
     @_of_redshift
+    @_tabulated
     def growth(self, z: Numeric) -> Array:
         """The linear growth factor, 1 today."""
 
@@ -231,6 +252,6 @@ class Cosmology(eqx.Module):
     def sigma(self, log_m: Numeric, z: Numeric = 0.0) -> Array:
         """Linear rms overdensity in a top-hat holding 10^log_m Msun, for 3 <= log_m <= 17."""
         log_m, good_mass = confine(log_m, HALO_MASSES.low, HALO_MASSES.high, 12.0)
-        z, good_z = confine(z, 0.0, 1e4, 1.0)
+        z, good_z = confine(z, 0.0, _LAST_REDSHIFT, 1.0)
         today = jnp.exp(interpolate(self.sigma_on_lattice()[0], HALO_MASSES, log_m))
         return nan_unless(good_mass & good_z, today * self.growth(z))

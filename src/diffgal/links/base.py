@@ -54,6 +54,10 @@ class Link(eqx.Module):
     # Where there is a value, in words, for the message that refuses anything else.
     domain: ClassVar[str] = f"0 <= z <= {MAX_REDSHIFT:g}"
 
+    def __hash__(self) -> int:
+        """By identity, so that `jax.jit` takes a bound method."""
+        return id(self)
+
     @abc.abstractmethod
     def median(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """The median rank at z of the galaxies that have rank `log_n0` at z0."""

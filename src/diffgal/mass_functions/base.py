@@ -16,7 +16,7 @@ from diffgal.numerics.arrays import LN10, Numeric, confine, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
-from diffgal.numerics.tables import Table, confine_redshift, point_count, tabulate
+from diffgal.numerics.tables import Table, confine_redshift, evaluate, point_count, tabulate
 
 KINDS = ("intrinsic", "true", "observed")
 STELLAR_MASSES = Lattice(0.0, 15.0, 376)
@@ -78,12 +78,21 @@ class MassFunction(eqx.Module):
         if not any(map(self._defines, ("log_phi", "log_n", "log_n_on_lattice"))):
             raise TypeError(f"{type(self).__name__} must define log_phi(log_m, z) or log_n(log_m, z)")
 
+    def __hash__(self) -> int:
+        """By identity, so that `jax.jit` takes a bound method."""
+        return id(self)
+
     def _defines(self, name: str) -> bool:
         return getattr(type(self), name) is not getattr(MassFunction, name)
 
     @pointwise
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
         """log10 of the number density per dex of mass, Mpc^-3 dex^-1."""
+        if self._defines("log_n"):
+            return self._slope_of_ranks(log_m, z)
+        return evaluate(self._slope_of_ranks, self.lattice, log_m, z)
+
+    def _slope_of_ranks(self, log_m: Array, z: Array) -> Array:
         log_n, slope = jax.jvp(lambda log_m: self.log_n(log_m, z), (log_m,), (jnp.ones_like(log_m),))
         falling = jnp.isfinite(log_n) & (slope < 0)
         return nan_unless(falling, log_n + jnp.log10(jnp.where(falling, -LN10 * slope, 1)))
