@@ -85,8 +85,9 @@ class FiveComponents:
         ]
 
     def build(self, values: Values) -> MassFunction:
+        trends: dict[str, Any] = {trend.name: trend.build(values) for trend in _rp25_trends()}
         return RP25(
-            **{trend.name: trend.build(values) for trend in _rp25_trends()},
+            **trends,
             **{name: values[name] for name in ("beta", "d_sf2", "d_q1", "d_q3")},
             d_beta_q3=values["beta"] * (values["beta_q3_ratio"] - 1),
         )

@@ -110,7 +110,7 @@ def _terms_alone(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def _allowed(model: Model, name: str, wide: np.ndarray) -> tuple[float, ...]:
-    """The values at which some shape, nearly free of its prior, fits about as well as the best (a 95% profile).
+    """The values at which some shape, nearly free of its prior, fits almost as well as the best (95%).
 
     A posterior can leave these out merely because few shapes go with them.
     """

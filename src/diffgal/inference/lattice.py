@@ -100,7 +100,7 @@ class Lattice(eqx.Module):
         """ln φ of each shell on the convolved lattice, shape (shells, masses)."""
         variance = scatter.shmr(self.z) ** 2
         if isinstance(gsmf, Blurred):
-            gsmf, variance = gsmf.source, variance + gsmf.kernel.variance(self.z)
+            variance, gsmf = variance + gsmf.kernel.variance(self.z), gsmf.source
         # A form without parts stands for whichever one population was measured.
         split = hasattr(gsmf, "quiescent") and any(population != "all" for _, population in self.sheets)
         parts = [gsmf.star_forming, gsmf.quiescent] if split else [gsmf]  # type: ignore[attr-defined]
@@ -141,7 +141,7 @@ _random_width = compiled(Scatter.ran)
 def _redshift_pieces(nodes: np.ndarray, scatter: Scatter) -> list[np.ndarray]:
     """The lattice's redshifts, in runs over which the convolved function is smooth."""
     edges = [nodes.min(), nodes.max()]
-    z = np.linspace(*edges, 4001)
+    z = np.linspace(edges[0], edges[1], 4001)
     width = np.asarray(_random_width(scatter, z))
     capped_from = z[np.argmax(width >= width.max())]
     if edges[0] + 0.01 < capped_from < edges[1] - 0.01:

@@ -77,7 +77,7 @@ _one_chain = jax.jit(_chain_block)
 def _sharded_chains(mesh: Mesh, shared: tuple[Any, ...], points: np.ndarray, seeds: np.ndarray) -> dict:
     """Each device's share as one vectorised program, which waits for no other device's trees."""
 
-    def on_one_device(shared: tuple[Any, ...], points: jax.Array, seeds: jax.Array) -> dict:
+    def on_one_device(shared: tuple[Model, Geometry, dict], points: Any, seeds: Any) -> dict:
         return jax.vmap(partial(_chain_block, *shared))(points, seeds)
 
     split = PartitionSpec("chain")

@@ -30,7 +30,7 @@ def independent_rows(data: Measurements) -> Measurements:
             np.flatnonzero((data.survey == survey) & (data.population == population))
             for population in ("all", "star_forming", "quiescent")
         )
-        for total in totals:
+        for total in totals.tolist():
             in_forming, in_quiescent = (_overlapping(data, total, part) for part in (forming, quiescent))
             if len(in_forming) and len(in_quiescent):
                 keep[total] = False

@@ -36,8 +36,8 @@ class Identification(NamedTuple):
             of the posterior under the wider prior on the shape (empty if that was not run).
         narrowing: The 68% range over the prior's, in the prior's normal deviates; 1 if nothing was learnt.
         direct: Whether the measurements other than mass functions would narrow it by themselves.
-        allowed: For σ_SHMR, the range in which some shape, nearly free of its prior, fits about as well as the
-            best (a 95% profile), within 99% of its own prior; otherwise empty.
+        allowed: For σ_SHMR, the range in which some shape, nearly free of its prior, fits about as well as
+            the best (a 95% profile), within 99% of its own prior; otherwise empty.
     """
 
     name: str
@@ -202,9 +202,11 @@ class Report:
                 for row in saved[name]
             )
 
-        return cls(
-            **saved | {"estimates": rows(Estimate, "estimates"), "widths": rows(Identification, "widths")}
-        )
+        tables: dict[str, Any] = {
+            "estimates": rows(Estimate, "estimates"),
+            "widths": rows(Identification, "widths"),
+        }
+        return cls(**saved | tables)
 
 
 def is_poor_fit(chi_square: float, bins: int, factor: float = 1.5) -> bool:

@@ -244,8 +244,9 @@ class _Run:
 
     def _learn(self, positions: np.ndarray, gradients: np.ndarray) -> None:
         every = math.ceil(positions[..., 0].size / _MOST_REMEMBERED)
-        pooled = (rows.reshape(-1, rows.shape[-1])[::every] for rows in (positions, gradients))
-        learnt = coordinates.learn_geometry(self.model.space, *pooled, coordinates.from_arrays(self.state))
+        positions, gradients = (rows.reshape(-1, rows.shape[-1])[::every] for rows in (positions, gradients))
+        old = coordinates.from_arrays(self.state)
+        learnt = coordinates.learn_geometry(self.model.space, positions, gradients, old)
         self.state |= coordinates.as_arrays(learnt)
 
     def _tune(self) -> None:

@@ -16,7 +16,7 @@ from diffgal.inference.priors import lognormal
 from diffgal.inference.smearing import MAX_SCATTER
 from diffgal.inference.templates import Template
 from diffgal.mass_functions import GaussianLorentzian, RandomError, Scatter, StudentT
-from diffgal.numerics.arrays import Numeric
+from diffgal.numerics.arrays import Numeric, as_float
 
 KERNELS = {
     "gaussian": Scatter(),
@@ -80,7 +80,7 @@ class ScatterForm:
         if "sigma_shmr_evolution" in named and not callable(scatter.sigma_shmr):
             scatter = replace(scatter, sigma_shmr=PowerOfRedshift(scatter.sigma_shmr, np.zeros(())))
         if "sigma_ran_mass_slope" in named and scatter.kernel.mass_slope is None:
-            scatter = replace(scatter, sigma_ran=replace(scatter.kernel, mass_slope=np.zeros(())))
+            scatter = replace(scatter, sigma_ran=replace(scatter.kernel, mass_slope=as_float(0.0)))
         template = Template.of(scatter)
         has_envelope = isinstance(scatter.kernel, GaussianLorentzian)
         return cls(replace(template, names=tuple(_short_name(name, has_envelope) for name in template.names)))

@@ -74,14 +74,14 @@ def decode(node: Any) -> Any:
         return node
     if "class" not in node:
         return np.asarray(node["array"], float) if "array" in node else float(node["number"])
-    built = object.__new__(_library_classes()[node["class"]])
+    built: Any = object.__new__(_library_classes()[node["class"]])
     for field in dataclasses.fields(built):
         object.__setattr__(built, field.name, decode(node[field.name]))
     return built
 
 
 def _library_classes() -> dict[str, type]:
-    def family(cls: type) -> Iterator[type]:
+    def family(cls: Any) -> Iterator[type]:
         yield cls
         for child in cls.__subclasses__():
             yield from family(child)

@@ -42,7 +42,9 @@ def _predictive_bands(
     posterior: Posterior, observed: Curves, log_m: np.ndarray, z: np.ndarray
 ) -> dict[str, np.ndarray]:
     leaves, structure = jax.tree.flatten(posterior.component_draws(_CURVE_DRAWS)[:2])
-    curves = np.array([observed(*structure.unflatten(draw))["all"] for draw in zip(*leaves, strict=True)])
+    curves = np.array(
+        [observed(*jax.tree.unflatten(structure, draw))["all"] for draw in zip(*leaves, strict=True)]
+    )
     values, random = posterior.values | posterior.sample(_CURVE_DRAWS), np.random.default_rng(0)
     labels = [name.removeprefix("mass_offset") for name in values if name.startswith("mass_offset_")]
     layout = survey_layout(list(zip(z, z, strict=True)), log_m, error=1e-3)
