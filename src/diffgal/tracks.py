@@ -166,7 +166,7 @@ def follow_with_rate(log_mstar0: Array, z: Array, z0: Array, chain: Chain) -> tu
     z = confine_redshift(z)[0]
     redshift_per_year = -(1 + z) * chain.halos.cosmo.hubble_rate(z) * 1e-9
     return result, nan_unless(
-        result.valid, LN10 * 10 ** finite(log_mstar)[0] * per_redshift * redshift_per_year
+        result.valid, LN10 * jnp.exp(LN10 * finite(log_mstar)[0]) * per_redshift * redshift_per_year
     )
 
 

@@ -99,7 +99,7 @@ def _blend_in_chunks(
 def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Automatic differentiation would keep every node that every point read. This keeps one slope an axis."""
     (values, index, offsets), (values_dot, _, offsets_dot) = primals, tangents
-    result = look_up(strides, *primals)
+    result = stored(look_up(strides, *primals))
     terms = (
         []
         if isinstance(values_dot, SymbolicZero)

@@ -134,7 +134,7 @@ class Table:
         start = jnp.zeros(jnp.broadcast_shapes(target.shape, self.z.shape), jnp.int32)
         cell = jax.lax.fori_loop(0, rounds, narrow, start)
         first = jnp.clip(cell - 1, 0, count - 4)
-        around = [self._at_node(first + node) for node in range(4)]
+        around = [stored(self._at_node(first + node)) for node in range(4)]
         for value in around:
             known = known & _is_defined(value)
         excess = [jnp.where(known, value - target, 1) for value in around]
