@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
+from diffgal.calibration import beyond
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.mass_functions import MassFunction, named_gsmf
-from diffgal.numerics.arrays import fresh
+from diffgal.numerics.arrays import Numeric, as_float, fresh
 
 
 def is_saved_result(source: str | Path) -> bool:
@@ -47,3 +49,15 @@ def load_gsmf(
     if is_saved_result(source):
         return load_result(source).gsmf
     return jax.tree.map(fresh, named_gsmf(str(source), cosmo, as_published=as_published))
+
+
+def require_evolution(source: Any, *redshifts: Numeric) -> None:
+    """Refuse to take a fit or a posterior of one epoch, which has no evolution, to other redshifts."""
+    if not hasattr(source, "parametrisation") or getattr(source.parametrisation.form, "evolves", True):
+        return
+    low, high = source.gsmf.calibration.z_range
+    if any(np.any(beyond(as_float(z), (low, high))) for z in redshifts):
+        raise InputError(
+            f"this function was fitted at z = {low:g} to {high:g} alone and does not evolve, so it says "
+            "nothing of other redshifts; fit tables that span them, such as yours together with 'default'"
+        )

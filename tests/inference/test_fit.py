@@ -197,3 +197,11 @@ def test_bad_rows_are_named(one_bin, column, value, words):
     spoilt[3] = value
     with pytest.raises(dg.InputError, match=f"mock's bin .* its {words}"):
         dg.fit(replace(one_bin, **{column: spoilt}))
+
+
+def test_a_fit_of_one_epoch_gives_no_history(one_bin):
+    fit = dg.fit(one_bin, form="schechter", errors=QUOTED_ONLY, starts=2)
+    with pytest.raises(dg.InputError, match="does not evolve"):
+        dg.track_grid(10.7, [0.0, 6.0], gsmf=fit)
+    with pytest.raises(dg.InputError, match="does not evolve"):
+        dg.tension(10.9, 7.5, area_arcmin2=38, gsmf=fit)

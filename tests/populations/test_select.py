@@ -70,6 +70,11 @@ def test_chunks_give_the_same_rows_in_every_format(cli, catalog, monkeypatch, su
         assert not Table.read("out.csv")["name"][0].startswith("=")
 
 
+@pytest.mark.parametrize(("factor", "warned"), [(1, False), (3600, True), (1 / 3600, True)])
+def test_a_volume_in_the_wrong_unit_is_questioned(cli, catalog, factor, warned):
+    assert ("and its unit" in cli("select", "in.ecsv", *TARGET, "--volume", factor * VOLUME).err) == warned
+
+
 def test_an_empty_catalogue_works(cli, catalog):
     catalog[:0].write("empty.ecsv")
     outcome = cli("select", "empty.ecsv", *TARGET, "--area-deg2", 1, "-o", "out.ecsv")

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _DEFAULT_EDGES = (0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 15)
 _MAX_SLICES = 200
 _MOSTLY = 0.7
+# A factor beyond any cosmic variance.
+_IMPLAUSIBLE = 10
 
 
 def command(
@@ -60,7 +62,7 @@ def command(
     from diffgal.io.results import write_table
     from diffgal.io.row_filter import parse_conditions
     from diffgal.io.table_stream import CATALOG_SUFFIXES, table_writer
-    from diffgal.loading import is_saved_result, load_result
+    from diffgal.loading import is_saved_result, load_result, require_evolution
     from diffgal.populations.catalog import CatalogSelection
 
     reading.check_outputs(catalog, output, CATALOG_SUFFIXES, summary, plot)
@@ -70,6 +72,7 @@ def command(
     saved = load_result(gsmf) if is_saved_result(gsmf) else None
     cosmo = saved.cosmo if saved else None
     edges, volumes = _slices(z_edges, area, volume, cosmo)
+    require_evolution(saved, z0, edges)
     limits = None if completeness is None else _limits(completeness, edges)
     names = [name.strip() for name in properties.split(",")] if properties else []
     target = _target(log_mstar, z0, gsmf, saved, link, sigma_ran)
@@ -201,6 +204,12 @@ def _report(selection: "CatalogSelection", slices: "Table") -> None:
         say(
             f"note: the slices from z = {starts} hold under {_MOSTLY:.0%} of the population "
             "(sum_probability), and their weighted properties describe that part alone"
+        )
+    fullest = slices["sum_probability"].max(initial=0) if flagged["ok"] else 1
+    if not 1 / _IMPLAUSIBLE < fullest < _IMPLAUSIBLE:
+        say(
+            f"warning: the fullest slice has a sum_probability of {fullest:.3g}, where a complete one has "
+            "about 1; check the area or volume, and its unit"
         )
     if (slices["extrapolated_share"] > 0.05).any():
         say("note: extrapolated_share is the share of the probability outside a calibrated range")

@@ -22,6 +22,7 @@ class Settings:
         draws, default_draws: As asked for, and what a fit or a posterior gets otherwise.
     """
 
+    z: np.ndarray
     gsmf: str | None
     links: str
     halo_fit: str
@@ -66,6 +67,7 @@ def build_ensembles(settings: Settings, note: Callable[[str], None]) -> dict[tup
         if name == "halo" and (gsmf.kind != "intrinsic" or set(own) & set(SCATTERS)):
             scatter = Scatter(**{key: fixed[key] for key in SCATTERS if key in fixed})
         ensemble = make_ensemble(
+            settings.z,
             fixed.get("z0", 0.0),
             saved or gsmf,
             halos if name == "halo" else link,

@@ -117,7 +117,7 @@ def command(
     names = None if variables is None else variables.replace(",", " ").split()
 
     banded = _BAND_DRAWS if levels or not as_grid else 0
-    ensembles = build_ensembles(Settings(gsmf, link, halo_fit, values, draws, banded, seed), _note)
+    ensembles = build_ensembles(Settings(redshifts, gsmf, link, halo_fit, values, draws, banded, seed), _note)
     settings = {"halo_fit": halo_fit.lower()} | ({"seed": seed} if gsmf and "." in gsmf else {})
     if output and as_grid:
         if len(ensembles) > 1:

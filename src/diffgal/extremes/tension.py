@@ -20,7 +20,7 @@ from diffgal.extremes.abundances import MASSES, Survey, at_masses, log10, mass_o
 from diffgal.extremes.evidence import SHARES, Sample, weigh
 from diffgal.halos import HALO_FITS, HaloMassFunction, Multiplicity
 from diffgal.inference.scatter_form import KERNELS
-from diffgal.loading import is_saved_result, load_result
+from diffgal.loading import is_saved_result, load_result, require_evolution
 from diffgal.mass_functions import Kernel, MassFunction, Scatter, deconvolve, named_gsmf
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import Numeric, as_float
@@ -92,7 +92,7 @@ def tension(
     if not 1 <= draws <= MAX_DRAWS:
         raise InputError(f"can't average over {draws} draws; ask for 1 to {MAX_DRAWS}")
     with jax.enable_x64():
-        central, drawn = _models(gsmf, cosmo, draws, seed, notes)
+        central, drawn = _models(gsmf, cosmo, draws, seed, sample.z, notes)
         widths = _widths(sigma_shmr, sigma_ran)
         if widths and len(drawn) > 1:
             notes.append("the widths given replace those that the mass function was fitted with")
@@ -101,11 +101,18 @@ def tension(
             for function, scatter, universe in (central, *drawn)
         ]
         function, scatter, halos = models[0]
+        middle = float(np.median(sample.z))
+        notes.append(
+            f"at z = {middle:.3g}, σ_ran is {float(scatter.ran(middle)):.2f} dex rms and σ_SHMR "
+            f"{float(scatter.shmr(middle)):.2f} dex; the verdict rests on them (--sigma-ran, --sigma-shmr)"
+        )
         prior = deconvolve(function, scatter, kind="true") if function.kind == "observed" else None
         found: dict[str, np.ndarray] = {}
         for model in models[1:]:
             found = {key: found.get(key, 0) + x for key, x in weigh(sample, *model, prior).items()}
         found = {key: total / len(drawn) for key, total in found.items()}
+        if np.any(found["expected"] > 1.1 * found["expected_ceiling"]):
+            notes.append("the mass function has more such galaxies than the haloes allow; trust the ceiling")
         galaxies = _galaxies(sample, found, prior or function, halos)
         rows = [_summary("as given", sample, found, halos)]
         for name, errors, others in _variants(sample, scatter, halos) if sensitivity else ():
@@ -157,7 +164,7 @@ _Model = tuple[MassFunction, Scatter, Cosmology]
 
 
 def _models(
-    source: Any, cosmo: Cosmology | None, draws: int, seed: int, notes: list[str]
+    source: Any, cosmo: Cosmology | None, draws: int, seed: int, z: np.ndarray, notes: list[str]
 ) -> tuple[_Model, list[_Model]]:
     """The central model, and those to average over."""
     if isinstance(source, str | Path):
@@ -173,6 +180,7 @@ def _models(
         )
     if cosmo is not None:
         raise InputError("a fit or a posterior has its own cosmology; leave out cosmo")
+    require_evolution(source, z)
     if not source.converged:
         notes.append("the fit or posterior did not converge, so nothing that rests on it can be trusted")
     stacked = source.component_draws(draws, seed)

@@ -16,7 +16,7 @@ from diffgal.chain import Chain
 from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.links import HaloLink, Link, SlopeLink
-from diffgal.loading import is_saved_result, load_result
+from diffgal.loading import is_saved_result, load_result, require_evolution
 from diffgal.mass_functions import MassFunction, Scatter, deconvolve, named_gsmf
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.numerics.tables import MAX_REDSHIFT
@@ -91,6 +91,7 @@ class Ensemble(eqx.Module):
 
 
 def make_ensemble(
+    z: Numeric,
     z0: Numeric = 0.0,
     gsmf: Any = None,
     link: Link | None = None,
@@ -115,6 +116,8 @@ def make_ensemble(
     if scatter is None:
         track_ingredients(gsmf, link)
     _check_sweep(sweep, as_float(z0), gsmf, link, halos.cosmo, scatter)
+
+    require_evolution(source, z, sweep.get("z0", z0))
 
     drawn = None
     if draws:

@@ -197,7 +197,7 @@ def track_grid(
     import xarray
 
     ensemble = make_ensemble(
-        z0, gsmf, link, cosmo=cosmo, scatter=scatter, sweep=sweep, draws=draws, seed=seed
+        z, z0, gsmf, link, cosmo=cosmo, scatter=scatter, sweep=sweep, draws=draws, seed=seed
     )
     grid = Grid.of(ensemble, log_mstar0, z, variables, quantiles, block_points)
     settings = ({"gsmf": str(gsmf)} if isinstance(gsmf, str | Path) else {}) | (
