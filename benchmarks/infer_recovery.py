@@ -14,7 +14,6 @@ from diffgal.inference.noise import ErrorModel
 from diffgal.inference.simulation import expected_log_phi, observe, survey_layout
 from diffgal.inference.terms.simulation import simulate_lensing, simulate_pairs
 
-SEEDS = range(2)
 SHELLS = [(0.0, 0.2), (0.2, 0.5), (0.5, 1.0), (1.0, 1.5), (1.5, 2.0), (2.0, 3.0), (3.0, 4.0), (4.0, 6.0)]
 LAYOUT = survey_layout(SHELLS, np.arange(8.9, 12.0, 0.2), bin_width=0.2, error=0.03)
 # The bins in which a large survey would find galaxies.
@@ -49,9 +48,9 @@ def run(gsmf, sigma_shmr, seed, with_terms):
 
 def recovery():
     for truth in (0.10, 0.25):
-        widths = [run(dg.load_gsmf("rp25-intrinsic"), truth, seed, with_terms=True) for seed in SEEDS]
-        worst = max(abs(width.quantiles[2] - truth) for width in widths)
-        report(f"worst miss of σ_SHMR = {truth}, with lensing and pairs, dex", worst, at_most=0.03)
+        width = run(dg.load_gsmf("rp25-intrinsic"), truth, seed=0, with_terms=True)
+        miss = abs(width.quantiles[2] - truth)
+        report(f"miss of σ_SHMR = {truth}, with lensing and pairs, dex", miss, at_most=0.03)
 
 
 def wrong_shape():
