@@ -1,4 +1,7 @@
-"""The halo mass function of a new cosmology, on 256 masses and 64 redshifts, against three peers."""
+"""The halo mass function of a new cosmology, on 256 masses and 64 redshifts, against three peers.
+
+The peers count at 200 times the mean density, since their tables do not all reach the virial value.
+"""
 
 import itertools
 import warnings
@@ -26,11 +29,11 @@ def with_colossus():
     parameters = {"flat": True, "H0": 100 * H, "Om0": next(fresh), "Ob0": 0.048, "sigma8": 0.823, "ns": 0.96}
     cosmology.setCosmology("new", parameters | {"persistence": "", "relspecies": False})
     return [
-        mass_function.massFunction(10**LOG_M * H, z, mdef="vir", model="tinker08", q_out="dndlnM") for z in Z
+        mass_function.massFunction(10**LOG_M * H, z, mdef="200m", model="tinker08", q_out="dndlnM") for z in Z
     ]
 
 
-ccl_fit = pyccl.halos.MassFuncTinker08(mass_def="vir")
+ccl_fit = pyccl.halos.MassFuncTinker08(mass_def="200m")
 
 
 def with_ccl():
@@ -51,7 +54,7 @@ hmf_model = MassFunction(
     Mmax=15.67,
     dlog10m=0.03,
     hmf_model="Tinker08",
-    mdef_model="SOVirial",
+    mdef_model="SOMean",
     transfer_model="EH_BAO",
     cosmo_model=FlatLambdaCDM(100 * H, 0.3, Ob0=0.048, Tcmb0=2.7255),
 )

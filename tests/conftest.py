@@ -1,13 +1,32 @@
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
+from jax.experimental.compilation_cache import compilation_cache
 
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def share_compiled_programs(tmp_path_factory):
+    """Compiling takes most of the suite's time, so its workers share one fresh cache."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+        compilation_cache.reset_cache()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def unload_compiled_programs():
+    """Together they would exceed the memory maps that Linux allows a process."""
+    yield
+    jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

@@ -166,7 +166,7 @@ def baryon_limit(
         link: The haloes, with their cosmology; by default `HaloLink(cosmo)`.
         scatter: σ_SHMR and σ_ran; by default `Scatter()`.
 
-    >>> limit = baryon_limit(12.5, z=5.0, z0=5.0)
+    >>> limit = baryon_limit(12.5, z=6.0, z0=5.0)
     >>> round(float(limit.n_sigma_observed), 1), round(float(limit.n_sigma_intrinsic), 1)
     (2.2, 6.2)
     """

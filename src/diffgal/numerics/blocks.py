@@ -1,14 +1,13 @@
 """Call a compiled, elementwise function on host arrays of any length, with few compilations.
 
-The leading axis is padded with NaN to a standard length. On a CPU, long calls also run in blocks that
-reuse their buffers, since faulting in fresh pages costs XLA more than the arithmetic does.
+The leading axis is padded with NaN to a standard length. On a CPU, long calls also run in blocks, whose
+memory the allocator reuses: faulting in fresh pages costs XLA more than the arithmetic does.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,10 +42,8 @@ def _padded(array: np.ndarray, length: int) -> np.ndarray:
     return padded
 
 
-def call_in_blocks(
-    function: Callable[..., Any], into: Callable[..., Any], arguments: Sequence[Any], points: int
-) -> Any:
-    """`function(*arguments)`, where `into(buffers, *arguments)` is the same, writing over a past result."""
+def call_in_blocks(function: Callable[..., Any], arguments: Sequence[Any], points: int) -> Any:
+    """`function(*arguments)`, about this many points at a time."""
     arrays = [argument for argument in arguments if isinstance(argument, np.ndarray | jax.Array)]
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     if not shape or 0 in shape or is_traced(arguments) or not all(map(on_host, arrays)):
@@ -79,32 +76,15 @@ def call_in_blocks(
         results = function(*block(0)) if length > rows else function(*arguments)
         return jax.tree.map(lambda result: trim(result) if has_rows(result) else result, results)
 
-    # Each block would otherwise copy every number of the model to the device.
-    arguments = [
-        jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, argument)
-        if isinstance(argument, eqx.Module)
-        else argument
-        for argument in arguments
-    ]
-    layouts, structure = jax.tree.flatten(eqx.filter_eval_shape(function, *block(0)))
+    results, structure = jax.tree.flatten(function(*block(0)))
     whole = [
-        _aligned_empty((rows, *each.shape[1:]) if has_rows(each) else each.shape, each.dtype)
-        for each in layouts
+        _aligned_empty((rows, *each.shape[1:]), each.dtype) if has_rows(each) else each for each in results
     ]
-
-    def collect(start: int, results: list[Any]) -> list[Any]:
+    for start in range(0, rows, length):
+        # One block is copied out while the next is computed.
+        coming = jax.tree.leaves(function(*block(start + length))) if start + length < rows else []
         for target, result in zip(whole, results, strict=True):
             if has_rows(result):
                 target[start : start + length] = np.asarray(result)[: rows - start]
-            else:
-                target[...] = result
-        return results
-
-    # One block is copied out while the next is computed.
-    running: list[tuple[int, list[Any]]] = []
-    for start in range(0, rows, length):
-        spare = collect(*running.pop(0)) if len(running) == 2 else [jnp.zeros_like(each) for each in layouts]
-        running.append((start, jax.tree.leaves(into(spare, *block(start)))))
-    for finished in running:
-        collect(*finished)
+        results = coming
     return structure.unflatten(jax.device_put(whole))

@@ -32,7 +32,7 @@ def _split(arguments: Any) -> tuple[tuple[Any, tuple[Any, ...]], list[Any]]:
 
 
 def _on_split_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
-    def run(static: tuple[Any, tuple[Any, ...]], traced: list[Any], *_buffers: Any) -> Any:
+    def run(static: tuple[Any, tuple[Any, ...]], traced: list[Any]) -> Any:
         structure, fixed = static
         args, kwargs = structure.unflatten(f if t is None else t for f, t in zip(fixed, traced, strict=True))
         return function(*args, **kwargs)
@@ -66,11 +66,7 @@ def pointwise(function: F, block_points: int = BLOCK_POINTS) -> F:
             call_sharded(function, values) if any(map(is_explicitly_sharded, values)) else function(*values)
         )
 
-    reusing = jax.jit(_on_split_arguments(jitted), static_argnums=0, donate_argnums=2, keep_unused=True)
     signature = inspect.signature(function)
-
-    def into(buffers: list[Any], *values: Any) -> Any:
-        return reusing(*_split((values, {})), buffers)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -79,6 +75,6 @@ def pointwise(function: F, block_points: int = BLOCK_POINTS) -> F:
             bound.apply_defaults()
             args = bound.args
         values = [arg if isinstance(arg, eqx.Module) else as_float(arg) for arg in args]
-        return call_in_blocks(jitted, into, values, block_points)
+        return call_in_blocks(jitted, values, block_points)
 
     return cast(F, call)
