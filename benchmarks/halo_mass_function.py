@@ -56,7 +56,7 @@ hmf_model = MassFunction(
     hmf_model="Tinker08",
     mdef_model="SOMean",
     transfer_model="EH_BAO",
-    cosmo_model=FlatLambdaCDM(100 * H, 0.3, Ob0=0.048, Tcmb0=2.7255),
+    cosmo_model=FlatLambdaCDM(100 * H, 0.3, Ob0=0.048, Tcmb0=2.7255, name="start"),
 )
 
 

@@ -1,6 +1,7 @@
 """Baselines for tracks: tuned NumPy and SciPy, handed every table ready made."""
 
 import numpy as np
+from scipy.interpolate import RegularGridInterpolator
 from scipy.ndimage import map_coordinates
 
 import diffgal as dg
@@ -56,8 +57,19 @@ def grid_baseline(z):
     return run
 
 
-def rows_baseline():
-    """The same, for columns of masses, z and z0. `map_coordinates` is SciPy's fastest 2-D interpolation."""
+def bilinear(table, rows, columns):
+    """SciPy's fastest 2-D interpolation."""
+    return map_coordinates(table, [rows, columns], order=1)
+
+
+def regular_grid(table, rows, columns):
+    """SciPy's usual one, which is bilinear too."""
+    axes = [np.arange(float(length)) for length in table.shape]
+    return RegularGridInterpolator(axes, table, bounds_error=False)((rows, columns))
+
+
+def rows_baseline(read):
+    """The same, for columns of masses, z and z0, with tables that are `read` by position."""
     rank, mass, omega = ready_tables(ROOTS**2 - 1)
     matched = np.asarray(dg.halo_mass(STELLAR, ROOTS[:, None] ** 2 - 1))
     omega_slope = np.diff(omega)
@@ -68,10 +80,10 @@ def rows_baseline():
 
     def run(log_mstar0, z, z0):
         row, row0 = position(np.sqrt(1 + z), ROOTS), position(np.sqrt(1 + z0), ROOTS)
-        log_mhalo0 = map_coordinates(matched, [row0, position(log_mstar0, STELLAR)], order=1)
+        log_mhalo0 = read(matched, row0, position(log_mstar0, STELLAR))
         log_mhalo = history(log_mhalo0, omega_at(row) - omega_at(row0))
-        points = np.stack([row, position(log_mhalo, HALO)])
-        log_mstar, log_n = (map_coordinates(table, points, order=1) for table in (mass, rank))
+        column = position(log_mhalo, HALO)
+        log_mstar, log_n = (read(table, row, column) for table in (mass, rank))
         return log_mstar, log_n, log_mhalo, *flags(log_mstar, log_mstar0, log_mhalo0, z)
 
     return run

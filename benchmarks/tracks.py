@@ -1,10 +1,12 @@
 """Tracks and their gradients, through the public call with its tables included."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from harness import finish, report, side_by_side
-from numpy_tracks import grid_baseline, rows_baseline
+from numpy_tracks import bilinear, grid_baseline, regular_grid, rows_baseline
 
 import diffgal as dg
 
@@ -40,8 +42,9 @@ compare(
 
 z0 = rng.uniform(0, 3, 1_000_000)
 rows = rng.uniform(8.5, 11.2, len(z0)), z0 + rng.uniform(0, 7, len(z0)), z0
-by_rows = rows_baseline()
-compare("1e6 rows, times NumPy and SciPy", lambda: dg.track(*rows), lambda: by_rows(*rows), 1e6)
+for name, read in (("map_coordinates", bilinear), ("RegularGridInterpolator", regular_grid)):
+    by_rows = partial(rows_baseline(read), *rows)
+    compare(f"1e6 rows, times NumPy with {name}", lambda: dg.track(*rows), by_rows, 1e6)
 
 gradient_cost("6 x 100", masses[:6, None], redshifts)
 gradient_cost("1e5 x 100", masses[:, None], redshifts)

@@ -16,7 +16,7 @@ from diffgal.numerics.arrays import LN10, Numeric, confine, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
-from diffgal.numerics.tables import Table, confine_redshift, evaluate, point_count, tabulate
+from diffgal.numerics.tables import Table, confine_redshift, evaluate, has_own_rows, point_count, tabulate
 
 KINDS = ("intrinsic", "true", "observed")
 STELLAR_MASSES = Lattice(0.0, 15.0, 376)
@@ -88,7 +88,7 @@ class MassFunction(eqx.Module):
     @pointwise
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
         """log10 of the number density per dex of mass, Mpc^-3 dex^-1."""
-        if self._defines("log_n"):
+        if self._defines("log_n") or has_own_rows(z, self.lattice, point_count(log_m, z)):
             return self._slope_of_ranks(log_m, z)
         return evaluate(self._slope_of_ranks, self.lattice, log_m, z)
 
