@@ -26,7 +26,9 @@ def as_float(value: Numeric) -> Array:
         return jnp.asarray(value, dtype=float)
     host: Any = np.asarray(value, dtype=np.float64)
     mask = getattr(value, "mask", None)
-    return np.where(mask, np.nan, host) if isinstance(mask, np.ndarray | np.bool_) else host
+    if isinstance(mask, np.ndarray | np.bool_):
+        host = np.where(mask, np.nan, host)
+    return host
 
 
 def fresh(array: np.ndarray) -> np.ndarray:

@@ -87,4 +87,4 @@ def call_in_blocks(function: Callable[..., Any], arguments: Sequence[Any], point
             if has_rows(result):
                 target[start : start + length] = np.asarray(result)[: rows - start]
         results = coming
-    return structure.unflatten(jax.device_put(whole))
+    return jax.tree.unflatten(structure, jax.device_put(whole))
