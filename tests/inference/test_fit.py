@@ -103,10 +103,8 @@ def test_real_surveys_have_one_optimum_and_tracks_that_grow(real_fit):
 
 def test_draws_map_and_carry_the_errors(real_fit):
     log_mc = jax.vmap(lambda gsmf: gsmf.log_mc(3.0))(real_fit.draws(2000, seed=1))
-    assert (
-        stats.kstest(log_mc, "norm", (real_fit.values["log_mc_z3"], real_fit.errors["log_mc_z3"])).pvalue
-        > 0.01
-    )
+    laplace = stats.norm(real_fit.values["log_mc_z3"], real_fit.errors["log_mc_z3"])
+    assert stats.kstest(np.asarray(log_mc), laplace.cdf).pvalue > 0.01
 
 
 def test_totals_alone_leave_the_quiescent_part_in_place():
