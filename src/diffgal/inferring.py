@@ -11,7 +11,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from diffgal import __version__
 from diffgal.cosmology import Cosmology
 from diffgal.fitting import measurements
 from diffgal.inference.model import build_model
@@ -69,7 +68,7 @@ def infer(
         )
     term_data = {term.name: _numbers(term) for term in terms}
     fingerprint = _fingerprint(
-        (__version__, STATE_VERSION, replace(chosen, vectorised=None), errors, jax.tree.structure(model)),
+        (STATE_VERSION, replace(chosen, vectorised=None), errors, jax.tree.structure(model)),
         *jax.tree.leaves((rows.columns, term_data)),
     )
     state = None if checkpoint is None else load_checkpoint(Path(checkpoint), fingerprint)

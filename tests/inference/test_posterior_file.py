@@ -88,7 +88,8 @@ def test_diagnostics_meet_arviz(arviz, shift, stretch):
     draws[0] = 3 * shift + stretch * draws[0]
     assert diagnostics.r_hat(draws) == pytest.approx(arviz.rhat(draws), abs=1e-6)
     assert diagnostics.bulk_ess(draws) == pytest.approx(arviz.ess(draws), rel=0.05)
-    assert diagnostics.tail_ess(draws) == pytest.approx(arviz.ess(draws, method="tail"), rel=0.05)
+    tail = arviz.ess(draws, method="tail", prob=(0.05, 0.95))
+    assert diagnostics.tail_ess(draws) == pytest.approx(tail, rel=0.05)
 
 
 def test_a_stuck_run_has_not_converged():
