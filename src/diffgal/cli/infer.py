@@ -1,6 +1,5 @@
 """`diffgal infer`: the posterior of the intrinsic mass function and of its scatter."""
 
-import sys
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
 from diffgal.cli import term_options as adding
+from diffgal.cli.common import check_plot, draw, say
 from diffgal.io.atomic import check_output
 
 _FIGURES = ".png, .pdf or .svg"
@@ -92,11 +92,9 @@ def command(
         (plot_corner, Posterior.plot_corner),
         (plot_scatter, Posterior.plot_scatter),
     )
-    if figures := [(path, draw) for path, draw in wanted if path]:
-        from diffgal.plots.style import FIGURE_SUFFIXES, save_figure
-
-        for path, _ in figures:
-            check_output(path, FIGURE_SUFFIXES)
+    figures = [(path, make) for path, make in wanted if path]
+    for path, _ in figures:
+        check_plot(path)
     given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
     data = reading.read_sources(
         sources,
@@ -117,9 +115,9 @@ def command(
     leads = jax.process_index() == 0
     checkpoint = output and output.with_name(f"{output.name}.checkpoint.npz")
     if checkpoint is None:
-        print("note: without -o the draws are not kept, and the run can't be resumed", file=sys.stderr)
+        say("note: without -o the draws are not kept, and the run can't be resumed")
     elif checkpoint.exists():
-        print(f"note: found the checkpoint {checkpoint}", file=sys.stderr)
+        say(f"note: found the checkpoint {checkpoint}")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="diffgal infer: ")  # The report says the same.
         posterior = infer(
@@ -144,13 +142,12 @@ def command(
         if output and checkpoint:
             posterior.save(output)
             checkpoint.unlink()
-            print(f"wrote {output}", file=sys.stderr)
+            say(f"wrote {output}")
         modelling.note_unused_rows(data, posterior)
         print(posterior.summary())
-        for path, draw in figures:
-            save_figure(draw(posterior), path)
-            print(f"drew {path}", file=sys.stderr)
+        for path, make in figures:
+            draw(make(posterior), path)
     wait_for_all("saved")  # A process that ended early with an error would take the job down.
     if not posterior.converged:
-        print(f"error: the run has not converged: {'; '.join(posterior.report.problems)}", file=sys.stderr)
+        say(f"error: the run has not converged: {'; '.join(posterior.report.problems)}")
         raise typer.Exit(1)

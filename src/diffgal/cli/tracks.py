@@ -20,6 +20,7 @@ from diffgal.grids.layout import BLOCK_POINTS
 from diffgal.grids.rows import BAND, TrackRows
 from diffgal.io.atomic import check_output
 from diffgal.io.grid_store import GRID_SUFFIXES, size_in_words
+from diffgal.loading import is_saved_result
 from diffgal.mass_functions.base import STELLAR_MASSES
 from diffgal.numerics.tables import MAX_REDSHIFT
 
@@ -118,7 +119,7 @@ def command(
 
     banded = _BAND_DRAWS if levels or not as_grid else 0
     ensembles = build_ensembles(Settings(redshifts, gsmf, link, halo_fit, values, draws, banded, seed), _note)
-    settings = {"halo_fit": halo_fit.lower()} | ({"seed": seed} if gsmf and "." in gsmf else {})
+    settings = {"halo_fit": halo_fit.lower()} | ({"seed": seed} if gsmf and is_saved_result(gsmf) else {})
     if output and as_grid:
         if len(ensembles) > 1:
             raise InputError("a grid holds one link; write a grid for each")

@@ -31,19 +31,16 @@ def _split(arguments: Any) -> tuple[tuple[Any, tuple[Any, ...]], list[Any]]:
     ), traced
 
 
-def _on_split_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: F) -> F:
+    """`jax.jit`, for arguments that may include a user's own modules."""
+
     def run(static: tuple[Any, tuple[Any, ...]], traced: list[Any]) -> Any:
         structure, fixed = static
         args, kwargs = structure.unflatten(f if t is None else t for f, t in zip(fixed, traced, strict=True))
         return function(*args, **kwargs)
 
     run.__name__ = function.__name__
-    return run
-
-
-def compiled(function: F) -> F:
-    """`jax.jit`, for arguments that may include a user's own modules."""
-    jitted = jax.jit(_on_split_arguments(function), static_argnums=0)
+    jitted = jax.jit(run, static_argnums=0)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
