@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from scipy.optimize import rosen, rosen_der, rosen_hess
 
 import diffgal as dg
 from diffgal.inference.fit_result import FitError
@@ -117,17 +118,25 @@ def test_totals_alone_leave_the_quiescent_part_in_place():
 
 
 def test_search_finds_both_modes_and_backs_out_of_undefined_corners():
-    def objective(x):
-        if x[1] > 0.3:
-            return np.inf, np.full(2, np.nan)
-        return 5 * (x[0] ** 2 - 1) ** 2 + x[0] / 2 + x[1] ** 2, np.array(
-            [20 * x[0] * (x[0] ** 2 - 1) + 0.5, 2 * x[1]]
-        )
+    def objective(positions):
+        x, y = positions.T
+        cost, gradient = 5 * (x**2 - 1) ** 2 + x / 2 + y**2, [20 * x * (x**2 - 1) + 0.5, 2 * y]
+        return np.where(y > 0.3, np.inf, cost), np.where(y > 0.3, np.nan, gradient).T
 
     found = search(objective, 2, starts=12, seed=0)
     roots = np.sort(np.roots([20, 0, -20, 0.5]))
     np.testing.assert_allclose([optimum.position[0] for optimum in found.optima], roots[[0, 2]], atol=2e-3)
     assert 1 < found.agreeing < 12
+
+
+@pytest.mark.parametrize("size", [2, 10, 40])
+def test_descent_follows_rosenbrocks_valley_to_its_end(size):
+    def objective(positions):
+        return rosen(positions.T), np.array([rosen_der(position) for position in positions])
+
+    best = minimise(objective, np.zeros(size))
+    assert best.converged and best.cost < 1e-3
+    np.testing.assert_allclose(best.hessian, rosen_hess(best.position), atol=0.01)
 
 
 def test_a_model_that_misses_the_data_fails_loudly(one_bin, cli):

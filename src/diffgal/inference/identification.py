@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from diffgal.inference.lockstep import Objective
 from diffgal.inference.model import Model
-from diffgal.inference.optimise import Objective, Optimum, minimise, one_blas_thread
+from diffgal.inference.optimise import Optimum, minimise, one_blas_thread
 from diffgal.inference.parameters import ParameterSpace
 from diffgal.inference.parametrisation import Parametrisation
 from diffgal.inference.pointwise import evaluate
@@ -119,10 +120,10 @@ def _allowed(model: Model, name: str, wide: np.ndarray) -> tuple[float, ...]:
     loosening[index] = -1.0  # Its own prior has no say.
 
     def held_at(deviate: float) -> Objective:
-        def held(others: np.ndarray) -> tuple[float, np.ndarray]:
-            position = np.insert(others, index, deviate)
+        def held(others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            position = np.insert(others, index, deviate, axis=-1)
             cost, gradient = objective(position)
-            return cost + loosening @ position**2 / 2, np.delete(gradient + loosening * position, index)
+            return cost + position**2 @ loosening / 2, np.delete(gradient + loosening * position, index, -1)
 
         return held
 

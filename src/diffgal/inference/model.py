@@ -15,8 +15,8 @@ from diffgal.errors import InputError
 from diffgal.inference.forms import FiveComponents, choose_form
 from diffgal.inference.growth import log_growth_prior
 from diffgal.inference.lattice import Lattice
+from diffgal.inference.lockstep import Objective
 from diffgal.inference.noise import ErrorModel, Noise
-from diffgal.inference.optimise import Objective
 from diffgal.inference.overlap import independent_rows
 from diffgal.inference.parameters import Parameter, ParameterSpace, Values
 from diffgal.inference.parametrisation import COSMOLOGICAL, Components, Parametrisation
@@ -33,6 +33,7 @@ MAX_PARAMETERS = 400
 LOG_MASS_LIMITS = (4.0, 13.5)
 MAX_REDSHIFT = 20.0
 
+_POSITIONS_A_CALL = 32
 _SURVEY_PRIORS = {"mass_offset": normal(0, 0.07), "phi_offset": normal(0, 0.05)}
 _COSMOLOGY_BOUNDS = {
     "omega_m": (0.1, 0.9),
@@ -105,21 +106,35 @@ class Model(eqx.Module):
         with jax.enable_x64():
             # Taking the model apart at every call would cost a third as much as the arithmetic.
             leaves, structure = jax.tree.flatten(jax.device_put(self))
-            example = np.zeros(len(self.space.names))
-            program = _cost_and_gradient.lower(structure, leaves, example).compile()
+            example = np.zeros((_POSITIONS_A_CALL, len(self.space.names)))
+            program = _costs_and_gradients.lower(structure, leaves, example, np.int32(1)).compile()
 
-        def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
+        def of_part(part: np.ndarray) -> np.ndarray:
+            padded = example.copy()
+            padded[: len(part)] = part
             with jax.enable_x64():
-                both = np.asarray(program(leaves, position))
-            return (float(both[0]) if np.isfinite(both).all() else np.inf), both[1:]
+                return np.asarray(program(leaves, padded, np.int32(len(part))))[: len(part)]
+
+        def objective(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rows = np.atleast_2d(positions)
+            parts = [of_part(rows[i : i + len(example)]) for i in range(0, len(rows), len(example))]
+            both = np.concatenate(parts).reshape(*positions.shape[:-1], -1)
+            return np.where(np.isfinite(both).all(axis=-1), both[..., 0], np.inf), both[..., 1:]
 
         return objective
 
 
 @partial(jax.jit, static_argnums=0)
-def _cost_and_gradient(structure: Any, leaves: list[jax.Array], position: jax.Array) -> jax.Array:
-    cost, gradient = jax.value_and_grad(structure.unflatten(leaves).cost)(position)
-    return jnp.concatenate([cost[None], gradient])
+def _costs_and_gradients(
+    structure: Any, leaves: list[jax.Array], positions: jax.Array, count: int
+) -> jax.Array:
+    """A row for each of the first `count` positions: the cost, and then its gradient."""
+
+    def fill(row: int, table: jax.Array) -> jax.Array:
+        cost, gradient = jax.value_and_grad(structure.unflatten(leaves).cost)(positions[row])
+        return table.at[row].set(jnp.concatenate([cost[None], gradient]))
+
+    return jax.lax.fori_loop(0, count, fill, jnp.zeros((len(positions), positions.shape[1] + 1)))
 
 
 def build_model(

@@ -1,6 +1,8 @@
 """A block of NUTS transitions, on NumPyro's tree builder, for every chain at once."""
 
 import math
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -14,7 +16,6 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kineti
 from diffgal.devices import local_mesh
 from diffgal.inference.geometry import Geometry
 from diffgal.inference.model import Model
-from diffgal.inference.optimise import on_threads
 
 BLOCK = 50
 MAX_TREE_DEPTH = 8
@@ -94,7 +95,8 @@ def _threaded_chains(shared: tuple[Any, ...], points: np.ndarray, seeds: np.ndar
         with jax.enable_x64():  # The setting belongs to a thread.
             return jax.device_get(program(*shared, *chain))
 
-    return jax.tree.map(lambda *chains: np.stack(chains), *on_threads(run, zip(points, seeds, strict=True)))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # JAX runs its programs without Python's lock.
+        return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(run, zip(points, seeds, strict=True)))
 
 
 def run_block(

@@ -4,22 +4,20 @@ One compiled value-and-gradient serves the whole search, so that there is little
 those of `ParameterSpace`, in which the prior alone has unit curvature.
 """
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize
 from threadpoolctl import ThreadpoolController
 
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
-"""Minus the log posterior at a position, and its gradient."""
+from diffgal.inference.lockstep import Objective, Task, in_lockstep, run_alone
 
 # An optimum is reached when a Newton step would gain less log probability than this.
 _GAIN_TOLERANCE = 1e-3
 _SAME_OPTIMUM = 0.05
+# In the prior's standard deviations.
+_LONGEST_STEP = 4.0
 _THREAD_POOLS = ThreadpoolController()
 STRAINED = 3.5
 """How many standard deviations out in its prior a parameter is suspect."""
@@ -68,18 +66,17 @@ class Search:
         return sum(cost < self.best.cost + _SAME_OPTIMUM for cost in self.costs)
 
 
-def on_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """`map`, with a thread for each core. JAX runs its programs without Python's lock."""
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        yield from pool.map(function, items)
+def _at(position: np.ndarray) -> Task[tuple[float, np.ndarray]]:
+    costs, gradients = yield position[None]
+    return float(costs[0]), gradients[0]
 
 
-def curvature(objective: Objective, position: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """The Hessian, by differences of exact gradients."""
+def _curvature(position: np.ndarray) -> Task[tuple[float, np.ndarray, np.ndarray]]:
+    """The cost, its gradient, and the Hessian by differences of exact gradients."""
     step = 1e-6
-    moved = on_threads(objective, position + step * np.eye(len(position)))
-    rows = np.array([slope for _, slope in moved]) - gradient
-    return np.nan_to_num((rows + rows.T) / (2 * step), posinf=0.0, neginf=0.0)
+    costs, gradients = yield position + step * np.eye(len(position) + 1, len(position), -1)
+    rows = gradients[1:] - gradients[0]
+    return float(costs[0]), gradients[0], np.nan_to_num((rows + rows.T) / (2 * step), posinf=0.0, neginf=0.0)
 
 
 def whitening(hessian: np.ndarray) -> np.ndarray:
@@ -89,50 +86,56 @@ def whitening(hessian: np.ndarray) -> np.ndarray:
 
 
 def _descend(
-    objective: Objective, start: np.ndarray, hessian: np.ndarray, known: Sequence[Optimum]
-) -> np.ndarray | Optimum:
-    """Where L-BFGS ends, or the known optimum that it falls into."""
+    position: np.ndarray, hessian: np.ndarray, known: Sequence[Optimum]
+) -> Task[np.ndarray | Optimum]:
+    """Where BFGS ends, or the known optimum that it falls into."""
     steps = whitening(hessian)
-    reached: list[Optimum] = []
+    inverse = steps @ steps.T
+    cost, gradient = yield from _at(position)
+    for _ in range(300 if np.isfinite(cost) else 0):
+        step = -inverse @ gradient
+        if -gradient @ step / 2 < _GAIN_TOLERANCE / 30:
+            break
+        step *= min(1.0, _LONGEST_STEP / np.abs(step).max())
+        for _ in range(20):
+            new_cost, new_gradient = yield from _at(position + step)
+            fall = -gradient @ step
+            if new_cost <= cost - 1e-4 * fall:
+                break
+            # To the bottom of the parabola through what is known of this line.
+            step *= max(0.1, fall / (2 * (new_cost - cost + fall)))
+        else:
+            break
+        change, position, cost, gradient = new_gradient - gradient, position + step, new_cost, new_gradient
+        for optimum in known:
+            if optimum.holds(position, cost):
+                return optimum
+        inverse = _updated(inverse, step, change)
+    return position
 
-    def whitened(point: np.ndarray) -> tuple[float, np.ndarray]:
-        cost, gradient = objective(start + steps @ point)
-        # The line search backs away from a large number, but stops at an infinite one.
-        return (cost, gradient @ steps) if np.isfinite(cost) else (1e12, np.zeros_like(point))
 
-    def stop_if_known(intermediate_result: optimize.OptimizeResult) -> None:
-        position = start + steps @ intermediate_result.x
-        reached.extend(optimum for optimum in known if optimum.holds(position, intermediate_result.fun))
-        if reached:
-            raise StopIteration
-
-    options = {"maxcor": 30, "maxiter": 300, "gtol": 5e-3, "ftol": 0.0}
-    found = optimize.minimize(
-        whitened, np.zeros_like(start), jac=True, method="L-BFGS-B", callback=stop_if_known, options=options
-    )
-    return reached[0] if reached else start + steps @ found.x
+def _updated(inverse: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """The inverse Hessian, after a step that changed the gradient by this much."""
+    bend, moved = step @ change, inverse @ change
+    if bend <= 0:  # Not convex here, so longer steps are due.
+        return 2 * inverse
+    half = np.outer(step, ((1 + change @ moved / bend) * step / 2 - moved) / bend)
+    return inverse + half + half.T
 
 
-def minimise(
-    objective: Objective, start: np.ndarray, known: Sequence[Optimum] = (), hessian: np.ndarray | None = None
-) -> Optimum:
-    """L-BFGS, preconditioned by the Hessian, which is renewed until an optimum is reached.
-
-    Args:
-        known: Optima found before. The best lends its Hessian, and a descent that ends in one returns it.
-        hessian: Of a similar problem, to start with.
-    """
+def _minimise(
+    position: np.ndarray, known: Sequence[Optimum], hessian: np.ndarray | None = None
+) -> Task[Optimum]:
+    """The best of the `known` optima lends its Hessian, and a descent that ends in one returns it."""
     known = sorted({optimum for optimum in known if optimum.converged}, key=lambda optimum: optimum.cost)
-    position = start
     if hessian is None:
-        hessian = known[0].hessian if known else curvature(objective, position, objective(position)[1])
+        hessian = known[0].hessian if known else (yield from _curvature(position))[2]
     for _ in range(6):
-        end = _descend(objective, position, hessian, known)
+        end = yield from _descend(position, hessian, known)
         if isinstance(end, Optimum):
             return end
         position = end
-        cost, gradient = objective(position)
-        hessian = curvature(objective, position, gradient)
+        cost, gradient, hessian = yield from _curvature(position)
         convex = np.isfinite(cost) and np.linalg.eigvalsh(hessian)[0] > 0
         gain = float(gradient @ np.linalg.solve(hessian, gradient) / 2) if convex else np.inf
         if gain < _GAIN_TOLERANCE:
@@ -140,20 +143,25 @@ def minimise(
     return Optimum(position, cost, hessian, gain)
 
 
+def minimise(objective: Objective, start: np.ndarray, hessian: np.ndarray | None = None) -> Optimum:
+    """BFGS from the Hessian, or that of a similar problem, which is renewed until an optimum is reached."""
+    return run_alone(objective, _minimise(start, (), hessian))
+
+
 def starting_points(size: int, starts: int, seed: int) -> np.ndarray:
     """The centre of the prior, and then random draws of it; shape (starts, size)."""
     return np.vstack([np.zeros(size), np.random.default_rng(seed).standard_normal((starts - 1, size))])
 
 
-def _settle(objective: Objective, start: np.ndarray, ends: list[Optimum]) -> Optimum:
+def _settle(start: np.ndarray, ends: list[Optimum]) -> Task[Optimum]:
     for _ in range(5 * bool(ends)):  # Back out of a corner of the prior where the model is undefined.
-        if np.isfinite(objective(start)[0]):
+        if np.isfinite((yield from _at(start))[0]):
             break
         start = (start + ends[0].position) / 2
-    end = minimise(objective, start, ends)
+    end = yield from _minimise(start, ends)
     # A parameter far out in its prior often marks a trap, such as one survey shifted onto its outliers.
     if (strained := np.abs(end.position) > STRAINED).any():
-        released = minimise(objective, np.where(strained, 0.0, end.position), [*ends, end])
+        released = yield from _minimise(np.where(strained, 0.0, end.position), [*ends, end])
         return min(end, released, key=lambda optimum: optimum.cost)
     return end
 
@@ -173,12 +181,12 @@ def search(
     """Descend from each of the `starting_points`: from the first alone, which then guides the others."""
     first, *others = starting_points(size, starts, seed)
     with one_blas_thread():
-        guide = _settle(objective, first, [])
-        ends = [guide]
+        settled = {-1: run_alone(objective, _settle(first, []))}
         on_start(1)
-        for end in on_threads(lambda start: _settle(objective, start, [guide]), others):
-            ends.append(end)
-            on_start(len(ends))
+        for index, end in in_lockstep(objective, [_settle(start, [settled[-1]]) for start in others]):
+            settled[index] = end
+            on_start(len(settled))
+    ends = [settled[index] for index in sorted(settled)]
     optima: list[Optimum] = []
     for end in sorted(ends, key=lambda end: end.cost):
         if not optima or (end.converged and end.cost > optima[-1].cost + _SAME_OPTIMUM):

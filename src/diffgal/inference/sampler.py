@@ -18,9 +18,10 @@ from diffgal.errors import InputError
 from diffgal.inference import geometry as coordinates
 from diffgal.inference.diagnostics import bulk_ess, r_hat
 from diffgal.inference.identification import wider_prior
+from diffgal.inference.lockstep import Objective
 from diffgal.inference.model import Model
 from diffgal.inference.nuts import BLOCK, run_block
-from diffgal.inference.optimise import Objective, Optimum, one_blas_thread, search, whitening
+from diffgal.inference.optimise import Optimum, one_blas_thread, search, whitening
 from diffgal.inference.report import MAX_R_HAT, MIN_ESS
 
 STATE_VERSION = 1
