@@ -14,6 +14,7 @@ from diffgal.links import HaloLink
 from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.elementary import normal_cdf
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.roots import solve_monotonic
 from diffgal.numerics.tables import confine_redshift, evaluate, has_own_rows, point_count
@@ -76,7 +77,7 @@ class BaryonLimit(eqx.Module):
 
 @pointwise
 def _upper_tail(n_sigma: Array) -> Array:
-    tail = jax.lax.erfc(jnp.nan_to_num(n_sigma, posinf=1e3, neginf=-1e3) * 0.5**0.5) / 2
+    tail = normal_cdf(-jnp.nan_to_num(n_sigma, posinf=1e3, neginf=-1e3))
     return nan_unless(~jnp.isnan(n_sigma), tail)
 
 

@@ -11,6 +11,7 @@ from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology
 from diffgal.cosmology.variance import HALO_MASSES
 from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless, stored
 from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.elementary import ln
 from diffgal.numerics.tables import confine_redshift, of_redshift
 
 _SIMULATION_H = 0.678
@@ -51,12 +52,12 @@ class HaloHistory(eqx.Module):
         shift = jnp.log10(h / _SIMULATION_H)
         mu = log_mhalo0 + shift
         ln_m13 = (
-            self.m13[0] * jnp.log(1 + delta_omega)
-            + self.m13[1] * jnp.log(1 + delta_omega / 2)
+            self.m13[0] * ln(1 + delta_omega)
+            + self.m13[1] * ln(1 + delta_omega / 2)
             + self.m13[2] * delta_omega
         )
         offset, slope, pivot = self.turnover
-        a0 = offset - jnp.log(1 + jnp.exp(LN10 * slope * (pivot - mu))) / LN10
+        a0 = offset - ln(1 + jnp.exp(LN10 * slope * (pivot - mu))) / LN10
         lateness = jnp.exp(self.sharpness * a0)
         memory = (1 + lateness * jnp.exp(-self.sharpness)) / (
             1 + lateness * jnp.exp(-self.sharpness / (1 + delta_omega))

@@ -11,6 +11,7 @@ from diffgal.halos.multiplicity import Multiplicity, as_multiplicity
 from diffgal.halos.subhalos import Subhalos
 from diffgal.mass_functions.base import MassFunction
 from diffgal.numerics.arrays import LN10
+from diffgal.numerics.elementary import ln
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
 
@@ -52,4 +53,4 @@ class HaloMassFunction(MassFunction):
         log_n = log_integral_above(log_phi, self.lattice.step) + self.fit.log_correction(log_m, z)
         if self.subhalos is None:
             return log_n
-        return log_n + jnp.log(1 + self.subhalos.ratio(log_m, z, self.cosmo.h)) / LN10
+        return log_n + ln(1 + self.subhalos.ratio(log_m, z, self.cosmo.h)) / LN10

@@ -10,6 +10,7 @@ from jax import Array
 from diffgal.calibration import Calibration
 from diffgal.cosmology import COLLAPSE_THRESHOLD
 from diffgal.numerics.arrays import LN10, as_float
+from diffgal.numerics.elementary import ln, power
 
 # About the rank of the Milky Way, where the trees are most numerous.
 PIVOT_RANK = -2.5
@@ -51,12 +52,12 @@ class HistorySpread(eqx.Module):
     late_z_range: ClassVar[tuple[float, float]] = (0.0, 4.0)
 
     def _elapsed(self, omega: Array, delta_omega: Array) -> Array:
-        return delta_omega * (COLLAPSE_THRESHOLD / omega) ** self.pace
+        return delta_omega * power(COLLAPSE_THRESHOLD / omega, self.pace)
 
     def rank_width(self, slope: Array, omega: Array, delta_omega: Array) -> Array:
         """Dex of rank, where the earlier halo mass function falls by `slope` dex for each dex of mass."""
-        (amplitude, scale, power), elapsed = self.width, self._elapsed(omega, delta_omega)
-        return amplitude * elapsed * (1 + elapsed / scale) ** -power * slope**self.steepening
+        (amplitude, scale, slowing), elapsed = self.width, self._elapsed(omega, delta_omega)
+        return amplitude * elapsed * jnp.exp(self.steepening * ln(slope) - slowing * ln(1 + elapsed / scale))
 
     def lopsidedness(self, omega: Array, delta_omega: Array, sigma_shmr: Array | float = 0.0) -> Array:
         """From 0 to 1: the two tails' widths are as 1 + this to 1 - this."""
@@ -70,8 +71,8 @@ class HistorySpread(eqx.Module):
 
     def merger_depth(self, omega: Array, delta_omega: Array) -> Array:
         """The dex by which mergers thin the count of the commonest haloes."""
-        folds = jnp.log1p(delta_omega / omega)
-        delayed = jnp.where(folds > 0, jnp.where(folds > 0, folds, 1) ** self.merger_delay, 0)
+        folds = ln(1 + delta_omega / omega)
+        delayed = jnp.where(folds > 0, power(jnp.where(folds > 0, folds, 1), self.merger_delay), 0)
         return self.merger_boost * self.merging[0] / LN10 * delayed
 
     def merger_drift(self, log_survivors: Array, depth: Array) -> Array:
@@ -88,4 +89,4 @@ class HistorySpread(eqx.Module):
             at = log_n - drift
             value, slope = jax.jvp(lambda at: self.merger_drift(at, depth), (at,), (jnp.ones_like(at),))
             drift = drift + (value - drift) / (1 + slope)
-        return drift, 10**-drift / (1 + slope)
+        return drift, jnp.exp(-LN10 * drift) / (1 + slope)

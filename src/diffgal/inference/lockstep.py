@@ -3,12 +3,13 @@
 Calling a compiled program costs about as much as a small model's arithmetic.
 """
 
-import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
 
 import numpy as np
+
+from diffgal.numerics.cores import usable_cores
 
 T = TypeVar("T")
 
@@ -22,8 +23,7 @@ Task: TypeAlias = Generator[np.ndarray, tuple[np.ndarray, np.ndarray], T]
 def in_lockstep(objective: Objective, tasks: Sequence[Task[T]]) -> Iterator[tuple[int, T]]:
     """Each task's index and result, as it ends."""
     asked = {index: next(task) for index, task in enumerate(tasks)}
-    cores = os.cpu_count() or 1
-    # JAX runs its programs without Python's lock.
+    cores = usable_cores()
     with ThreadPoolExecutor(cores) as pool:
         while asked:
             positions = np.concatenate(list(asked.values()))

@@ -1,7 +1,6 @@
 """A block of NUTS transitions, on NumPyro's tree builder, for every chain at once."""
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kineti
 from diffgal.devices import local_mesh
 from diffgal.inference.geometry import Geometry
 from diffgal.inference.model import Model
+from diffgal.numerics.cores import usable_cores
 
 BLOCK = 50
 MAX_TREE_DEPTH = 8
@@ -95,7 +95,7 @@ def _threaded_chains(shared: tuple[Any, ...], points: np.ndarray, seeds: np.ndar
         with jax.enable_x64():  # The setting belongs to a thread.
             return jax.device_get(program(*shared, *chain))
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # JAX runs its programs without Python's lock.
+    with ThreadPoolExecutor(usable_cores()) as pool:
         return jax.tree.map(lambda *chains: np.stack(chains), *pool.map(run, zip(points, seeds, strict=True)))
 
 

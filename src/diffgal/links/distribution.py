@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import ndtr
 
 from diffgal.links.curves import hold, read
 from diffgal.numerics.arrays import finite, nan_unless, stored
+from diffgal.numerics.elementary import normal_cdf
 from diffgal.numerics.interpolation import Lattice
 
 # The quantile at score s has the cumulative probability Φ(s).
@@ -83,4 +83,4 @@ def normal_quadrature(order: int) -> tuple[np.ndarray, np.ndarray]:
 def probability_below(score: Array) -> Array:
     """Φ(score), with finite gradients even where the score is infinite or NaN."""
     score, known = finite(hold(score, -40.0, 40.0))
-    return nan_unless(known, ndtr(score))
+    return nan_unless(known, normal_cdf(score))

@@ -28,7 +28,7 @@ from diffgal.links.shuffle import (
 from diffgal.links.table import share_below, tabulate_ranks
 from diffgal.mass_functions import MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter, as_parameter, value_at
-from diffgal.numerics.arrays import Numeric, confine, finite, is_traced, nan_unless, stored
+from diffgal.numerics.arrays import LN10, Numeric, confine, finite, is_traced, nan_unless, stored
 from diffgal.numerics.compilation import pointwise
 
 SPREADS: dict[str, HistorySpread | ConcentrationSpread] = {
@@ -118,7 +118,9 @@ class HaloLink(Link):
         width = stored(self.spread.rank_width(slope, *clock))
         drift, survival = self.spread.among_survivors(log_n0, self.spread.merger_depth(*clock))
         # Early ranks are spread more widely than ranks among the survivors.
-        narrowing = hold(self.spread.steepening * curvature / slope**2 * 10**-drift / survival, 0.0, 1.0)
+        narrowing = hold(
+            self.spread.steepening * curvature / slope**2 * jnp.exp(-LN10 * drift) / survival, 0.0, 1.0
+        )
         shift = reverse_median(width, stored(narrowing), self.spread.lopsidedness(*clock))
         return stored(nan_unless(good, log_n0 - drift + shift))
 

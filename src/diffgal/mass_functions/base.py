@@ -14,6 +14,7 @@ from diffgal.calibration import Calibration
 from diffgal.errors import InputError
 from diffgal.numerics.arrays import LN10, Numeric, confine, nan_unless
 from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.elementary import ln
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
 from diffgal.numerics.tables import Table, confine_redshift, evaluate, has_own_rows, point_count, tabulate
@@ -95,7 +96,7 @@ class MassFunction(eqx.Module):
     def _slope_of_ranks(self, log_m: Array, z: Array) -> Array:
         log_n, slope = jax.jvp(lambda log_m: self.log_n(log_m, z), (log_m,), (jnp.ones_like(log_m),))
         falling = jnp.isfinite(log_n) & (slope < 0)
-        return nan_unless(falling, log_n + jnp.log10(jnp.where(falling, -LN10 * slope, 1)))
+        return nan_unless(falling, log_n + ln(jnp.where(falling, -LN10 * slope, 1)) / LN10)
 
     @pointwise
     def log_n(self, log_m: Numeric, z: Numeric) -> Array:

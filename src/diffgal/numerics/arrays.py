@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffgal.numerics.elementary import ln
+
 LN10 = math.log(10.0)
 
 # A number, a sequence or an array of any library; arguments of this type broadcast as in NumPy.
@@ -71,10 +73,10 @@ def nan_unless(good: Array, value: Array) -> Array:
 def stored(value: Array) -> Array:
     """The same values, which XLA will compute once instead of again inside each look-up that reads them.
 
-    Its CPU compiler copies cheap arithmetic into every consumer, and in JAX 0.10 it drops optimisation
-    barriers first. It never copies a division.
+    Its CPU compiler copies cheap arithmetic into every consumer. In JAX 0.10 it ignores the barrier, but never
+    copies a division; in 0.12 it is the other way round.
     """
-    return value / jnp.where(jnp.isnan(value), 2, 1)
+    return jax.lax.optimization_barrier(value / jnp.where(jnp.isnan(value), 2, 1))
 
 
 def log10_sum(first: Array, *others: Array) -> Array:
@@ -83,4 +85,4 @@ def log10_sum(first: Array, *others: Array) -> Array:
     for term in others:
         peak = jnp.maximum(peak, term)
     peak = jax.lax.stop_gradient(peak)
-    return peak + jnp.log(sum(jnp.exp(LN10 * (term - peak)) for term in (first, *others))) / LN10
+    return peak + ln(sum(jnp.exp(LN10 * (term - peak)) for term in (first, *others))) / LN10

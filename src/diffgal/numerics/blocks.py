@@ -1,11 +1,14 @@
 """Call a compiled, elementwise function on host arrays of any length, with few compilations.
 
 The leading axis is padded with NaN to a standard length. On a CPU, long calls also run in blocks, whose
-memory the allocator reuses: faulting in fresh pages costs XLA more than the arithmetic does.
+memory the allocator reuses: faulting in fresh pages costs XLA more than the arithmetic does. Each core
+takes whole blocks, which is faster than sharing each of a program's many short loops.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -13,9 +16,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffgal.numerics.arrays import is_traced, on_host
+from diffgal.numerics.cores import usable_cores
 
 _SHORT_LENGTHS = (16, 128, 256, 8192, 65536)
-BLOCK_POINTS = 1 << 21
+BLOCK_POINTS = 1 << 20
+ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A jitted function of `(*fixed, arrays)`, and the same compiled with the options `ON_ONE_CORE`."""
+
+    on_all_cores: Any
+    on_one_core: Any
+    fixed: tuple[Any, ...]
+
+    def __call__(self, arrays: Sequence[Any]) -> Any:
+        return self.on_all_cores(*self.fixed, arrays)
 
 
 def standard_length(rows: int, width: int = 1) -> int:
@@ -42,49 +59,65 @@ def _padded(array: np.ndarray, length: int) -> np.ndarray:
     return padded
 
 
-def call_in_blocks(function: Callable[..., Any], arguments: Sequence[Any], points: int) -> Any:
-    """`function(*arguments)`, about this many points at a time."""
-    arrays = [argument for argument in arguments if isinstance(argument, np.ndarray | jax.Array)]
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    if not shape or 0 in shape or is_traced(arguments) or not all(map(on_host, arrays)):
-        return function(*arguments)
-    rows, width = shape[0], math.prod(shape[1:])
-    on_cpu = jax.default_backend() == "cpu"
-    blocks = -(-rows * width // points) if on_cpu else 1
-    length = standard_length(-(-rows // blocks), width)
-    if length == rows or rows == 1:
-        return function(*arguments)
-
-    def block(start: int) -> list[Any]:
-        return [
-            _padded(np.asarray(argument)[start : start + length], length)
-            if getattr(argument, "ndim", 0) == len(shape) and len(argument) == rows
-            else argument
-            for argument in arguments
-        ]
-
-    def has_rows(result: Any) -> bool:
-        return result.ndim >= len(shape) and result.shape[0] == length
-
-    def trim(result: Any) -> Any:
-        # Slicing in JAX would compile a program for each length.
-        in_numpy = on_cpu and not is_traced(result)
-        return jax.device_put(np.asarray(result)[:rows]) if in_numpy else result[:rows]
-
-    # Under a caller's `jit` even constant arguments give traced results, which can't be copied out.
-    if length > rows or is_traced(jnp.zeros(())):
-        results = function(*block(0)) if length > rows else function(*arguments)
-        return jax.tree.map(lambda result: trim(result) if has_rows(result) else result, results)
-
-    results, structure = jax.tree.flatten(function(*block(0)))
-    whole = [
-        _aligned_empty((rows, *each.shape[1:]), each.dtype) if has_rows(each) else each for each in results
+def _block(arrays: Sequence[Any], shape: tuple[int, ...], start: int, length: int) -> list[Any]:
+    return [
+        _padded(np.asarray(array)[start : start + length], length)
+        if array.ndim == len(shape) and len(array) == shape[0]
+        else array
+        for array in arrays
     ]
-    for start in range(0, rows, length):
-        # One block is copied out while the next is computed.
-        coming = jax.tree.leaves(function(*block(start + length))) if start + length < rows else []
-        for target, result in zip(whole, results, strict=True):
-            if has_rows(result):
-                target[start : start + length] = np.asarray(result)[: rows - start]
-        results = coming
-    return jax.tree.unflatten(structure, jax.device_put(whole))
+
+
+def _has_rows(result: Any, shape: tuple[int, ...], length: int) -> bool:
+    return result.ndim >= len(shape) and result.shape[0] == length
+
+
+def _in_one_block(program: Program, arrays: Sequence[Any], shape: tuple[int, ...], length: int) -> Any:
+    def trim(result: Any) -> Any:
+        if not _has_rows(result, shape, length):
+            return result
+        # Slicing in JAX would compile a program for each length.
+        return jax.device_put(np.asarray(result)[: shape[0]]) if on_host(result) else result[: shape[0]]
+
+    return jax.tree.map(trim, program(_block(arrays, shape, 0, length)))
+
+
+def _in_blocks(program: Program, arrays: Sequence[Any], shape: tuple[int, ...], length: int) -> Any:
+    starts, cores = range(0, shape[0], length), usable_cores()
+    jitted = program.on_one_core if len(starts) >= cores else program.on_all_cores
+    layout, structure = jax.tree.flatten(jitted.eval_shape(*program.fixed, _block(arrays, shape, 0, length)))
+    whole = {
+        index: _aligned_empty((shape[0], *each.shape[1:]), each.dtype)
+        for index, each in enumerate(layout)
+        if _has_rows(each, shape, length)
+    }
+    float64, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def fill(start: int) -> dict[int, Any]:
+        with jax.enable_x64(float64), jax.default_device(device):  # These settings belong to a thread.
+            results = jax.tree.leaves(jitted(*program.fixed, _block(arrays, shape, start, length)))
+        for index, target in whole.items():
+            target[start : start + length] = np.asarray(results[index])[: shape[0] - start]
+        return {index: result for index, result in enumerate(results) if index not in whole}
+
+    # Neighbouring blocks would wait for each other's pages.
+    apart = sorted(starts, key=lambda start: start // length % -(-len(starts) // cores))
+    with ThreadPoolExecutor(cores) as pool:
+        *_, shared = pool.map(fill, apart)
+    leaves = shared | jax.device_put(whole)
+    return structure.unflatten(leaves[index] for index in range(len(layout)))
+
+
+def call_in_blocks(program: Program, arrays: Sequence[Any], points: int) -> Any:
+    """`program(arrays)`, about this many points at a time."""
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    if not shape or 0 in shape or shape[0] == 1 or not all(map(on_host, arrays)) or is_traced(program.fixed):
+        return program(arrays)
+    rows, width = shape[0], math.prod(shape[1:])
+    blocks = -(-rows * width // points) if jax.default_backend() == "cpu" else 1
+    length = standard_length(-(-rows // blocks), width)
+    if length > rows:
+        return _in_one_block(program, arrays, shape, length)
+    # Under a caller's `jit` even constant arguments give traced results, which can't be copied out.
+    whole = length == rows or is_traced(jnp.zeros(()))
+    return program(arrays) if whole else _in_blocks(program, arrays, shape, length)

@@ -10,15 +10,16 @@ import jax
 import numpy as np
 
 from diffgal.numerics.arrays import as_float, fresh
-from diffgal.numerics.blocks import BLOCK_POINTS, call_in_blocks
+from diffgal.numerics.blocks import BLOCK_POINTS, ON_ONE_CORE, Program, call_in_blocks
 from diffgal.numerics.sharded import call_sharded, is_explicitly_sharded
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_Static = tuple[Any, tuple[Any, ...]]
 _TRACED_TYPES = (jax.Array, np.ndarray, np.generic, float)
 
 
-def _split(arguments: Any) -> tuple[tuple[Any, tuple[Any, ...]], list[Any]]:
+def _split(arguments: Any) -> tuple[_Static, list[Any]]:
     """Arrays and floats are traced; the structure, and any other leaf of a user's module, is static."""
     leaves, structure = jax.tree.flatten(arguments)
     traced = [
@@ -31,12 +32,16 @@ def _split(arguments: Any) -> tuple[tuple[Any, tuple[Any, ...]], list[Any]]:
     ), traced
 
 
+def _join(static: _Static, traced: list[Any]) -> Any:
+    structure, fixed = static
+    return structure.unflatten(f if t is None else t for f, t in zip(fixed, traced, strict=True))
+
+
 def compiled(function: F) -> F:
     """`jax.jit`, for arguments that may include a user's own modules."""
 
-    def run(static: tuple[Any, tuple[Any, ...]], traced: list[Any]) -> Any:
-        structure, fixed = static
-        args, kwargs = structure.unflatten(f if t is None else t for f, t in zip(fixed, traced, strict=True))
+    def run(static: _Static, traced: list[Any]) -> Any:
+        args, kwargs = _join(static, traced)
         return function(*args, **kwargs)
 
     run.__name__ = function.__name__
@@ -56,13 +61,14 @@ def pointwise(function: F, block_points: int = BLOCK_POINTS) -> F:
     On a CPU, long calls run `block_points` at a time, and build any tables again for each block.
     """
 
-    @compiled
-    @functools.wraps(function)
-    def jitted(*values: Any) -> Any:
-        return (
-            call_sharded(function, values) if any(map(is_explicitly_sharded, values)) else function(*values)
-        )
+    def run(static: _Static, traced: list[Any], arrays: list[Any]) -> Any:
+        given = iter(arrays)
+        values = [next(given) if module is None else module for module in _join(static, traced)]
+        sharded = any(map(is_explicitly_sharded, arrays))
+        return call_sharded(function, values) if sharded else function(*values)
 
+    run.__name__ = function.__name__
+    programs = [jax.jit(run, static_argnums=0, compiler_options=options) for options in (None, ON_ONE_CORE)]
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -71,7 +77,10 @@ def pointwise(function: F, block_points: int = BLOCK_POINTS) -> F:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = bound.args
-        values = [arg if isinstance(arg, eqx.Module) else as_float(arg) for arg in args]
-        return call_in_blocks(jitted, values, block_points)
+        # Taken apart once, and not again for each block.
+        modules = _split([arg if isinstance(arg, eqx.Module) else None for arg in args])
+        arrays = [as_float(arg) for arg in args if not isinstance(arg, eqx.Module)]
+        arrays = [fresh(array) if type(array) is np.ndarray else array for array in arrays]
+        return call_in_blocks(Program(programs[0], programs[1], modules), arrays, block_points)
 
     return cast(F, call)

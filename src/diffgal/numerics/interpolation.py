@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,16 +54,41 @@ def _cubic_slope(differences: Sequence[Array], t: Array) -> Array:
     return a + (b - a) * (t - 0.5) + (a - 2 * b + c) * (t * (t / 2 - 1) + 1 / 3)
 
 
+def _combine(
+    strides: tuple[int, ...], node: Callable[[int], Array], offsets: tuple[Array, ...], slope_axis: int = -1
+) -> Array:
+    """Interpolate `node(shift)`, the values this far from each stencil's corner."""
+    if not strides:
+        return node(0)
+    combine, count = (_cubic_slope, 3) if slope_axis == 0 else (cubic, 4)
+    inner = [
+        _combine(strides[1:], lambda shift, k=k: node(shift + k * strides[0]), offsets[1:], slope_axis - 1)  # type: ignore[misc]
+        for k in range(count)
+    ]
+    return combine(inner, offsets[0])
+
+
 def _blend(
     strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...], slope_axis: int = -1
 ) -> Array:
-    if not strides:
-        return take(values, index)
-    combine, count = (_cubic_slope, 3) if slope_axis == 0 else (cubic, 4)
-    inner = [
-        _blend(strides[1:], values, index + k * strides[0], offsets[1:], slope_axis - 1) for k in range(count)
-    ]
-    return combine(inner, offsets[0].reshape(offsets[0].shape + (1,) * (values.ndim - 1)))
+    corners = len(values) - 3 * sum(strides) + (strides[slope_axis] if slope_axis >= 0 else 0)
+    if index.size > len(values):
+        # In JAX 0.10 a table with one reader is computed anew for each point, unless it is a scatter's result.
+        values = values.at[np.arange(2)].add(0, mode="promise_in_bounds")
+    # XLA clamps each index that it reads, so shift the table and keep one index.
+    index, offsets = index.astype(int), _over_trailing_axes(offsets, values)
+    return _combine(strides, lambda shift: take(values[shift : shift + corners], index), offsets, slope_axis)
+
+
+def _transposable_blend(
+    strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...]
+) -> Array:
+    """`_blend`, such that its transpose scatters into one table."""
+    return _combine(strides, lambda shift: take(values, index + shift), _over_trailing_axes(offsets, values))
+
+
+def _over_trailing_axes(offsets: tuple[Array, ...], values: Array) -> tuple[Array, ...]:
+    return tuple(offset.reshape(offset.shape + (1,) * (values.ndim - 1)) for offset in offsets)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -82,16 +107,17 @@ def look_up(strides: tuple[int, ...], values: Array, index: Array, offsets: tupl
 def _blend_in_chunks(
     strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...]
 ) -> Array:
-    """`_blend`, such that its transpose scatters from the cache and not from 4^axes full-size arrays."""
+    """A blend whose transpose scatters from the cache, and not from 4^axes full-size arrays."""
     if index.size * math.prod(values.shape[1:]) <= _UNCHUNKED_POINTS:
-        return _blend(strides, values, index, offsets)
+        return _transposable_blend(strides, values, index, offsets)
 
     def chunked(array: Array) -> Array:
         flat = jnp.broadcast_to(array, index.shape).ravel()
         return jnp.pad(flat, (0, -index.size % _CHUNKS)).reshape(_CHUNKS, -1)
 
     chunks = jax.lax.map(
-        jax.checkpoint(lambda part: _blend(strides, values, *part)), jax.tree.map(chunked, (index, offsets))
+        jax.checkpoint(lambda part: _transposable_blend(strides, values, *part)),
+        jax.tree.map(chunked, (index, offsets)),
     )
     return chunks.reshape(-1, *values.shape[1:])[: index.size].reshape(index.shape + values.shape[1:])
 
@@ -108,7 +134,7 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
     for axis, (stride, offset_dot) in enumerate(zip(strides, offsets_dot, strict=True)):
         if not isinstance(offset_dot, SymbolicZero):
             slope = stored(_blend(strides, stored(values[stride:] - values[:-stride]), index, offsets, axis))
-            terms.append(slope * offset_dot.reshape(offset_dot.shape + (1,) * (values.ndim - 1)))
+            terms.append(slope * _over_trailing_axes((offset_dot,), values)[0])
     return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
 
