@@ -1,10 +1,8 @@
 """Sample the posterior of the intrinsic mass function and of its scatter."""
 
-import hashlib
-import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,12 @@ import numpy as np
 
 from diffgal.cosmology import Cosmology
 from diffgal.fitting import measurements
+from diffgal.inference.fingerprint import fingerprint
 from diffgal.inference.model import build_model
 from diffgal.inference.noise import ErrorModel
 from diffgal.inference.posterior import Posterior
 from diffgal.inference.priors import Priors
-from diffgal.inference.sampler import STATE_VERSION, Settings, sample
+from diffgal.inference.sampler import Settings, sample
 from diffgal.inference.summary import summarise
 from diffgal.inference.terms.base import Term
 from diffgal.io.atomic import check_output
@@ -67,15 +66,12 @@ def infer(
             growth_prior=growth_prior,
         )
     term_data = {term.name: _numbers(term) for term in terms}
-    fingerprint = _fingerprint(
-        (STATE_VERSION, replace(chosen, vectorised=None), errors, jax.tree.structure(model)),
-        *jax.tree.leaves((rows.columns, term_data)),
-    )
-    state = None if checkpoint is None else load_checkpoint(Path(checkpoint), fingerprint)
+    run = fingerprint(model, rows, errors, term_data, chosen)
+    state = None if checkpoint is None else load_checkpoint(Path(checkpoint), run)
     with progress_bar("fitting" if state is None else "resuming", None, progress) as show:
         for block in sample(model, chosen, state):
             if checkpoint is not None and jax.process_index() == 0:
-                save_checkpoint(Path(checkpoint), block.state, fingerprint)
+                save_checkpoint(Path(checkpoint), block.state, run)
             show(block.done, block.total, block.stage)
     posterior = summarise(model, rows, block.state, errors, term_data, asdict(chosen))
     if not posterior.converged:
@@ -89,14 +85,3 @@ def _numbers(term: Term) -> dict[str, np.ndarray]:
         jax.tree_util.keystr(path, simple=True, separator="_"): np.asarray(leaf, float)
         for path, leaf in jax.tree.flatten_with_path(term)[0]
     }
-
-
-def _fingerprint(*parts: Any) -> str:
-    """A hash that leaves out what differs between processes and machines: addresses, and the last digits."""
-
-    def text(part: Any) -> str:
-        if isinstance(part, np.ndarray):
-            return repr((part.astype(np.float32) if part.dtype.kind == "f" else part).tolist())
-        return re.sub(r" at 0x\w+", "", repr(part))
-
-    return hashlib.sha256("\n".join(map(text, parts)).encode()).hexdigest()

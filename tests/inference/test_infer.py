@@ -1,11 +1,13 @@
 """Sampling. Nearly every test uses one small model, so that it is compiled once."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -15,7 +17,10 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import diffgal as dg
-from diffgal.inference.simulation import survey_layout
+from diffgal.inference.fingerprint import fingerprint
+from diffgal.inference.sampler import Settings
+from diffgal.inference.simulation import join, survey_layout
+from diffgal.io.checkpoints import load_checkpoint
 from diffgal.io.gsmf_tables import as_table
 from diffgal.io.term_tables import read_terms
 
@@ -34,6 +39,9 @@ PRIORS = {
 FREE = ("sigma_shmr", "sigma_ran_0", "log_mc")
 DISTRIBUTIONS = (stats.uniform(0.05, 0.3), stats.lognorm(0.4, scale=0.1), stats.norm(10.7, 0.1))
 RAN_ERROR = 0.008
+# What diffgal 0.1.0 had saved of `problem`, under these settings, after 50 draws.
+CHECKPOINT = Path(__file__).with_name("checkpoint_v1.npz")
+STOPPED = {"chains": 2, "warmup": 100, "draws": 200, "sensitivity": False}
 
 
 def binned(sigma, log_mc):
@@ -232,6 +240,43 @@ def test_two_processes_give_the_draws_of_one(arguments, unbroken, tmp_path):
     assert [process.returncode for process in processes] == [0, 0], outputs
     assert "Converged." in outputs[0][0] and "Converged." not in outputs[1][0]
     assert_same_draws(dg.load_posterior(tmp_path / "run.nc"), unbroken)
+
+
+@pytest.mark.filterwarnings("ignore:diffgal infer")
+def test_a_checkpoint_of_version_1_opens_whole_and_resumes(problem, posterior, tmp_path):
+    with np.load(CHECKPOINT) as archive:
+        saved = dict(archive)
+    run = str(saved.pop("fingerprint"))
+    np.testing.assert_equal(load_checkpoint(CHECKPOINT, run), saved)
+
+    resumed = dg.infer(**problem, **STOPPED, checkpoint=shutil.copy(CHECKPOINT, tmp_path))
+    np.testing.assert_array_equal(resumed.sample_stats["energy"][:, :50], saved["energy"])
+    for index, (name, prior) in enumerate(zip(FREE, DISTRIBUTIONS, strict=True)):
+        kept, new = np.split(resumed.samples[name], [50], axis=1)
+        # SciPy's σ_ran is not cut at the model's bound, 4.9σ out.
+        np.testing.assert_allclose(kept, prior.ppf(stats.norm.cdf(saved["positions"][..., index])), 1e-5)
+        assert new.shape == (2, 150)
+        assert new.mean() == pytest.approx(posterior.samples[name].mean(), abs=0.3 * new.std())
+        assert new.std() == pytest.approx(posterior.samples[name].std(), rel=0.2)
+
+
+def test_a_run_of_several_surveys_keeps_the_fingerprint_that_version_1_gave_it():
+    masses = [10.0, 10.5, 11.0]
+    data = join(
+        survey_layout([(0, 0.5), (1, 2)], masses, survey="b"),
+        survey_layout([(0, 0.5)], masses, survey="a 1", population="quiescent"),
+    )
+    found = fingerprint(*dg.build_model(data), dg.ErrorModel(), {}, Settings())
+    assert found == "f33114c757cdcaa9a80c5cadcbdae4af518b8285c96eca91af80c3a84423b6c3"
+
+
+@pytest.mark.parametrize("offset", [8, 10, 16], ids=["flags", "compression", "checksum"])
+def test_a_damaged_checkpoint_is_refused_in_words(tmp_path, offset):
+    spoilt = bytearray(CHECKPOINT.read_bytes())
+    spoilt[spoilt.rindex(b"PK\x01\x02") + offset] ^= 1  # In the last entry of the archive's directory.
+    (tmp_path / "run.npz").write_bytes(spoilt)
+    with pytest.raises(dg.InputError, match="is damaged"):
+        load_checkpoint(tmp_path / "run.npz", "any run")
 
 
 def test_a_file_that_is_no_checkpoint_is_left_alone(problem, tmp_path):

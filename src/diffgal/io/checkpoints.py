@@ -25,7 +25,7 @@ def load_checkpoint(path: Path, fingerprint: str) -> dict[str, np.ndarray] | Non
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             state = dict(archive)
         saved = str(state.pop("fingerprint"))
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
         raise InputError(f"{path} is not a checkpoint, or is damaged; move it away to start afresh") from None
     if saved != fingerprint:
         raise InputError(
