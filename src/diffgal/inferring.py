@@ -20,7 +20,8 @@ from diffgal.inference.sampler import Settings, sample
 from diffgal.inference.summary import summarise
 from diffgal.inference.terms.base import Term
 from diffgal.io.atomic import check_output
-from diffgal.io.checkpoints import CHECKPOINT_SUFFIXES, load_checkpoint, save_checkpoint
+from diffgal.io.checkpoints import load_checkpoint, save_checkpoint
+from diffgal.io.suffixes import CHECKPOINT_SUFFIXES
 from diffgal.mass_functions import MassFunction, Scatter
 from diffgal.progress import progress_bar
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from references import reference
+from stores import contents
 
 import diffgal as dg
 from diffgal.grids.layout import Layout
@@ -22,11 +23,6 @@ FIT = Path(__file__).parents[1] / "inference" / "fit_v1.json"
 def small_grid(path=None, **settings):
     """Three blocks of four masses, of which the last is short."""
     return dg.track_grid(MASSES, REDSHIFTS, path=path, block_points=12, **settings)
-
-
-def contents(path):
-    files = [path] if path.is_file() else path.rglob("*")
-    return {file.relative_to(path): file.read_bytes() for file in files if file.is_file()}
 
 
 def assert_meets_reference(grid):

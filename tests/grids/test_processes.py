@@ -8,6 +8,7 @@ import time
 
 import pytest
 import xarray
+from stores import contents
 
 COMMAND = [
     sys.executable,
@@ -45,11 +46,6 @@ def finish(process):
     messages = process.communicate(timeout=600)[1]
     assert process.returncode == 0, messages
     return messages
-
-
-def contents(path):
-    files = [path] if path.is_file() else path.rglob("*")
-    return {file.relative_to(path): file.read_bytes() for file in files if file.is_file()}
 
 
 @pytest.fixture(scope="module")

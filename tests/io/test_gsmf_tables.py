@@ -13,7 +13,7 @@ from diffgal.conventions import cosmology_shifts, imf_name
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.io.gsmf_tables import MAX_ROWS, read_gsmf
-from diffgal.io.results import TABLE_SUFFIXES
+from diffgal.io.suffixes import TABLE_SUFFIXES
 
 UNCONVERTED = Cosmology(omega_m=0.3, h=0.7)
 STATED = "# imf: Chabrier\n# h: 0.7\n# omega_m: 0.3\n"

@@ -1,10 +1,8 @@
 """The `diffgal` program: finds the command, sets JAX up for it, and turns bad input into one line."""
 
 import importlib
-import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import typer
@@ -12,6 +10,7 @@ import typer
 from diffgal import __version__
 from diffgal.cli.common import say
 from diffgal.errors import InputError, known_name
+from diffgal.io.cache import cache_home
 
 COMMANDS = ("tracks", "table", "fit", "infer", "select", "tension")
 
@@ -34,8 +33,7 @@ def _build_app(names: Sequence[str]) -> typer.Typer:
 
 def _use_compilation_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "diffgal" / "jax"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_home() / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

@@ -9,6 +9,7 @@ import typer
 from diffgal.cli.common import check_plot, option
 from diffgal.errors import InputError
 from diffgal.io.atomic import check_output
+from diffgal.io.suffixes import TABLE_SUFFIXES
 
 Catalog = Annotated[Path, typer.Argument(help="FITS, ECSV, CSV, HDF5, Parquet or FAST's .fout.")]
 AreaArcmin2 = Annotated[float | None, option("AREA", "The survey's area.")]
@@ -33,7 +34,6 @@ def check_outputs(
     catalog: Path, output: Path | None, suffixes: Sequence[str], summary: Path | None, plot: Path | None
 ) -> None:
     """Refuse, before any work is done, outputs that can't be written or that would replace one another."""
-    from diffgal.io.results import TABLE_SUFFIXES
 
     if output:
         check_output(output, suffixes)

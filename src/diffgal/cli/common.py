@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from diffgal.io.atomic import check_output
+from diffgal.io.suffixes import FIGURE_SUFFIXES
 from diffgal.text import printable
 
 if TYPE_CHECKING:
@@ -26,11 +27,14 @@ def say(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
+def note(line: str) -> None:
+    """Say what was assumed or left out."""
+    say(f"note: {line}")
+
+
 def check_plot(path: Path | None) -> None:
     """Refuse a figure's path before any work is done."""
     if path:
-        from diffgal.plots.style import FIGURE_SUFFIXES
-
         check_output(path, FIGURE_SUFFIXES)
 
 

@@ -3,7 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,8 +11,10 @@ from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
 from diffgal.cli.common import PlotOption, check_plot, draw, say
 from diffgal.io.atomic import check_output
+from diffgal.io.suffixes import FIT_SUFFIXES
 
 
+@reading.with_options
 def command(
     sources: reading.Sources = None,
     output: Annotated[
@@ -27,44 +29,18 @@ def command(
     growth_prior: modelling.GrowthPriorOption = True,
     starts: Annotated[int, typer.Option(help="How many starting points to descend from.")] = 8,
     seed: Annotated[int, typer.Option(help="Of the starting points.")] = 0,
-    imf: reading.ImfOption = None,
-    h: reading.HubbleOption = None,
-    omega_m: reading.OmegaMOption = None,
-    layout: reading.LayoutOption = None,
-    columns: reading.ColumnsOption = None,
-    redshift: reading.RedshiftOption = None,
-    population: reading.PopulationOption = None,
-    survey: reading.SurveyOption = None,
-    bin_width: reading.BinWidthOption = None,
-    phi_scale: reading.PhiScaleOption = None,
-    zero_errors: reading.ZeroErrorsOption = None,
-    part: reading.PartOption = None,
+    **options: Any,
 ) -> None:
     """Fit one intrinsic stellar mass function, free of Eddington bias, to measured ones."""
     from diffgal.fitting import fit
     from diffgal.inference.fit_result import FitError
     from diffgal.inference.noise import ErrorModel
-    from diffgal.io.fit_file import FIT_SUFFIXES
 
     if output:
         check_output(output, FIT_SUFFIXES)
     check_plot(plot)
     given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
-    data = reading.read_sources(
-        sources,
-        imf=imf,
-        h=h,
-        omega_m=omega_m,
-        layout=layout,
-        columns=columns,
-        redshift=redshift,
-        population=population,
-        survey=survey,
-        bin_width=bin_width,
-        phi_scale=phi_scale,
-        zero_errors=zero_errors,
-        extension=part,
-    )
+    data = reading.read_sources(sources, **options)
     say(f"fitting {len(data)} bins of {len(set(data.survey))} survey(s)")
     try:
         with warnings.catch_warnings():

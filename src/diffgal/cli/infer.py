@@ -2,19 +2,21 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
 from diffgal.cli import term_options as adding
-from diffgal.cli.common import check_plot, draw, say
+from diffgal.cli.common import check_plot, draw, note, say
 from diffgal.io.atomic import check_output
+from diffgal.io.suffixes import POSTERIOR_SUFFIXES
 
 _FIGURES = ".png, .pdf or .svg"
 
 
+@reading.with_options
 def command(
     sources: reading.Sources = None,
     output: Annotated[
@@ -60,18 +62,7 @@ def command(
         bool,
         typer.Option("--distributed", help="Share the chains among the processes of a SLURM or MPI job."),
     ] = False,
-    imf: reading.ImfOption = None,
-    h: reading.HubbleOption = None,
-    omega_m: reading.OmegaMOption = None,
-    layout: reading.LayoutOption = None,
-    columns: reading.ColumnsOption = None,
-    redshift: reading.RedshiftOption = None,
-    population: reading.PopulationOption = None,
-    survey: reading.SurveyOption = None,
-    bin_width: reading.BinWidthOption = None,
-    phi_scale: reading.PhiScaleOption = None,
-    zero_errors: reading.ZeroErrorsOption = None,
-    part: reading.PartOption = None,
+    **options: Any,
 ) -> None:
     """Sample the intrinsic mass function and its scatter, and say what the data constrain."""
     import jax
@@ -83,7 +74,6 @@ def command(
     from diffgal.inference.noise import ErrorModel
     from diffgal.inference.posterior import Posterior
     from diffgal.inferring import infer
-    from diffgal.io.posterior_file import POSTERIOR_SUFFIXES
 
     if output:
         check_output(output, POSTERIOR_SUFFIXES)
@@ -96,28 +86,14 @@ def command(
     for path, _ in figures:
         check_plot(path)
     given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
-    data = reading.read_sources(
-        sources,
-        imf=imf,
-        h=h,
-        omega_m=omega_m,
-        layout=layout,
-        columns=columns,
-        redshift=redshift,
-        population=population,
-        survey=survey,
-        bin_width=bin_width,
-        phi_scale=phi_scale,
-        zero_errors=zero_errors,
-        extension=part,
-    )
+    data = reading.read_sources(sources, **options)
     terms = adding.terms_from_options(sigma_ran, mass_pairs, lensing, bias, term_set)
     leads = jax.process_index() == 0
     checkpoint = output and output.with_name(f"{output.name}.checkpoint.npz")
     if checkpoint is None:
-        say("note: without -o the draws are not kept, and the run can't be resumed")
+        note("without -o the draws are not kept, and the run can't be resumed")
     elif checkpoint.exists():
-        say(f"note: found the checkpoint {checkpoint}")
+        note(f"found the checkpoint {checkpoint}")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="diffgal infer: ")  # The report says the same.
         posterior = infer(

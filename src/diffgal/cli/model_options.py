@@ -1,11 +1,11 @@
 """The options that set up the model, which `diffgal fit` and `diffgal infer` share."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from diffgal.cli.common import note
 from diffgal.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,4 +55,4 @@ def note_unused_rows(data: "Measurements", result: "Result") -> None:
     if unused := len(data) - len(result.data):
         split = hasattr(result.gsmf, "quiescent")
         reason = "so as to count no galaxy twice" if split else "as this form fits totals"
-        print(f"note: {unused} bins were left out, {reason}", file=sys.stderr)
+        note(f"{unused} bins were left out, {reason}")

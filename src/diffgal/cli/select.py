@@ -8,17 +8,18 @@ import numpy as np
 
 from diffgal import __version__
 from diffgal.cli import catalog_options as reading
-from diffgal.cli.common import PlotOption, draw, option, say
+from diffgal.cli.common import PlotOption, draw, note, option, say
 from diffgal.cli.number_lists import check_log_masses, number_list
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
+from diffgal.io.suffixes import CATALOG_SUFFIXES
 from diffgal.text import aligned, printable
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
-    from diffgal.populations.catalog import CatalogSelection
     from diffgal.populations.membership import Target
+    from diffgal.selecting import CatalogSelection
 
 _DEFAULT_EDGES = (0, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 15)
 _MAX_SLICES = 200
@@ -61,9 +62,9 @@ def command(
     from diffgal.io.catalogs import iter_catalog
     from diffgal.io.results import write_table
     from diffgal.io.row_filter import parse_conditions
-    from diffgal.io.table_stream import CATALOG_SUFFIXES, table_writer
+    from diffgal.io.table_stream import table_writer
     from diffgal.loading import is_saved_result, load_result, require_evolution
-    from diffgal.populations.catalog import CatalogSelection
+    from diffgal.selecting import CatalogSelection
 
     reading.check_outputs(catalog, output, CATALOG_SUFFIXES, summary, plot)
     if sum(given is not None for given in (area_arcmin2, area_deg2, volume, volume_column)) != 1:
@@ -98,8 +99,8 @@ def command(
 
     with table_writer(output) if output else contextlib.nullcontext() as writer:
         for chunk in chunks:
-            for note in chunk.notes:
-                say(f"note: {note}")
+            for line in chunk.notes:
+                note(line)
             rows = selection.add(chunk)
             stated["read_as"] = chunk.settings
             if writer:
@@ -172,11 +173,11 @@ def _target(log_mstar: float, z0: float, gsmf: str, saved: Any, link: str, sigma
     check_log_masses(np.array([log_mstar]), "--log-mstar", 3, 13)
     function, rule = saved.gsmf if saved else load_gsmf(gsmf), named_link(link)
     if saved and not saved.converged:
-        say(f"note: {gsmf} did not converge, so these weights can't be trusted")
+        note(f"{gsmf} did not converge, so these weights can't be trusted")
     if saved and isinstance(rule, HaloLink):
         rule = HaloLink(saved.cosmo, function, saved.scatter.sigma_shmr)
     if function.kind != "observed":
-        say(f"note: {gsmf} is of {function.kind} masses, so it is convolved to observed ones")
+        note(f"{gsmf} is of {function.kind} masses, so it is convolved to observed ones")
         # A fit is only right together with the scatter that it was fitted with.
         scatter = saved.scatter if saved else Scatter()
         if sigma_ran is not None:
@@ -197,12 +198,12 @@ def _report(selection: "CatalogSelection", slices: "Table") -> None:
     others = ", ".join(f"{count} {flag}" for flag, count in flagged.items() if count and flag != "ok")
     say(f"weighed {flagged['ok']} of {flagged.total()} rows" + (f"; {others}" if others else ""))
     if flagged["outside model"]:
-        say(f"note: this link covers {selection.target.model.link.domain}, wherever there is any spread")
+        note(f"this link covers {selection.target.model.link.domain}, wherever there is any spread")
     partial = slices[(slices["galaxies"] > 0) & (slices["sum_probability"] < _MOSTLY)]
     if len(partial):
         starts = ", ".join(f"{z:g}" for z in partial["z_min"][:12]) + (", ..." if len(partial) > 12 else "")
-        say(
-            f"note: the slices from z = {starts} hold under {_MOSTLY:.0%} of the population "
+        note(
+            f"the slices from z = {starts} hold under {_MOSTLY:.0%} of the population "
             "(sum_probability), and their weighted properties describe that part alone"
         )
     fullest = slices["sum_probability"].max(initial=0) if flagged["ok"] else 1
@@ -212,7 +213,7 @@ def _report(selection: "CatalogSelection", slices: "Table") -> None:
             "about 1; check the area or volume, and its unit"
         )
     if (slices["extrapolated_share"] > 0.05).any():
-        say("note: extrapolated_share is the share of the probability outside a calibrated range")
+        note("extrapolated_share is the share of the probability outside a calibrated range")
 
 
 def _lines(slices: "Table") -> list[str]:

@@ -1,7 +1,7 @@
 """`diffgal table`: show measured mass functions as they were understood."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ from diffgal.cli import table_options as reading
 from diffgal.cli.common import PlotOption, check_plot, draw, say
 from diffgal.errors import InputError
 from diffgal.io.atomic import check_output
+from diffgal.io.suffixes import TABLE_SUFFIXES
 from diffgal.text import printable
 
 if TYPE_CHECKING:
@@ -17,49 +18,25 @@ if TYPE_CHECKING:
 _DECIMALS = {"z_min": "g", "z_max": "g", "count": "g", "volume": ".4g"}
 
 
+@reading.with_options
 def command(
     sources: reading.Sources = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write .ecsv, .csv or .fits.")
     ] = None,
     plot: PlotOption = None,
-    imf: reading.ImfOption = None,
-    h: reading.HubbleOption = None,
-    omega_m: reading.OmegaMOption = None,
-    layout: reading.LayoutOption = None,
-    columns: reading.ColumnsOption = None,
-    redshift: reading.RedshiftOption = None,
-    population: reading.PopulationOption = None,
-    survey: reading.SurveyOption = None,
-    bin_width: reading.BinWidthOption = None,
-    phi_scale: reading.PhiScaleOption = None,
-    zero_errors: reading.ZeroErrorsOption = None,
-    part: reading.PartOption = None,
+    **options: Any,
 ) -> None:
     """Show measured stellar mass functions as they were understood, in the model's IMF and cosmology."""
     from diffgal.io.gsmf_tables import as_table
-    from diffgal.io.results import TABLE_SUFFIXES, write_table
+    from diffgal.io.results import write_table
 
     if output:
         check_output(output, TABLE_SUFFIXES)
         if any(output.resolve() == Path(source).resolve() for source in sources or ()):
             raise InputError(f"{output} is an input, whose published values would be lost; choose another -o")
     check_plot(plot)
-    data = reading.read_sources(
-        sources,
-        imf=imf,
-        h=h,
-        omega_m=omega_m,
-        layout=layout,
-        columns=columns,
-        redshift=redshift,
-        population=population,
-        survey=survey,
-        bin_width=bin_width,
-        phi_scale=phi_scale,
-        zero_errors=zero_errors,
-        extension=part,
-    )
+    data = reading.read_sources(sources, **options)
     for line in _summary(data):
         say(line)
     if output:

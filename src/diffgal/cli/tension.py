@@ -8,9 +8,10 @@ import typer
 
 from diffgal import __version__
 from diffgal.cli import catalog_options as reading
-from diffgal.cli.common import PlotOption, draw, option, say
+from diffgal.cli.common import PlotOption, draw, note, option, say
 from diffgal.cli.number_lists import check_log_masses, number_list
-from diffgal.errors import InputError
+from diffgal.errors import InputError, known_name
+from diffgal.io.suffixes import TABLE_SUFFIXES
 from diffgal.text import aligned, printable
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def command(
     """Test massive galaxies: are they rare for a mass function, or beyond what ΛCDM's haloes allow?"""
     from diffgal.extremes.tension import MAX_SLICES, tension
     from diffgal.io.catalogs import read_catalog
-    from diffgal.io.results import TABLE_SUFFIXES, write_table
+    from diffgal.io.results import write_table
     from diffgal.loading import is_saved_result, load_result
 
     reading.check_outputs(catalog, output, TABLE_SUFFIXES, summary, plot)
@@ -97,8 +98,8 @@ def command(
         omega_m=omega_m,
         cosmo=saved.cosmo if saved else None,
     )
-    for note in read.notes:
-        say(f"note: {note}")
+    for line in read.notes:
+        note(line)
     rows = _chosen_rows(read, catalog.name, where or [], edges, log_mstar_min)
     err_lo, err_hi = _errors(read, rows, own_errors)
     result = tension(
@@ -154,7 +155,7 @@ def _chosen_rows(
     for reason, passed in cuts.items():
         if (dropped := np.flatnonzero(kept & ~passed) + 1).size:
             listed = ", ".join(map(str, dropped[:8])) + (", ..." if len(dropped) > 8 else "")
-            say(f"note: {len(dropped)} of {len(read)} rows {reason}: {listed}")
+            note(f"{len(dropped)} of {len(read)} rows {reason}: {listed}")
         kept &= passed
     if not kept.any():
         raise InputError(f"{name} has no galaxy left to test")
@@ -174,12 +175,11 @@ def _errors(read: "Catalog", rows: np.ndarray, own: bool) -> np.ndarray:
     columns = read.settings.get("interval_columns") or read.settings.get("error_columns") or ()
     sources = [f"{' and '.join(dict.fromkeys(columns))} for {quoted.sum()} galaxies"] if quoted.any() else []
     sources += [] if quoted.all() else [f"σ_ran for {np.sum(~quoted)} galaxies"]
-    say(f"note: true masses use {', and '.join(sources)}; the expected numbers use σ_ran")
+    note(f"true masses use {', and '.join(sources)}; the expected numbers use σ_ran")
     return np.where(quoted, errors, np.nan)
 
 
 def _kernel(name: str | None, width: float | None) -> Any:
-    from diffgal.errors import known_name
     from diffgal.inference.scatter_form import KERNELS
     from diffgal.mass_functions import Gaussian, GaussianLorentzian, StudentT
 
@@ -207,13 +207,13 @@ def _report(result: "Tension", gsmf: str) -> None:
     )
     _print(result.sensitivity, result.sensitivity.colnames)
 
-    for note in result.notes:
-        say(f"note: {note}")
+    for line in result.notes:
+        note(line)
     for column, what in (("extrapolated", gsmf), ("extrapolated_ceiling", "the halo mass function")):
         if count := galaxies[column].sum():
-            say(f"note: {what} is extrapolated for {count} of the galaxies")
+            note(f"{what} is extrapolated for {count} of the galaxies")
     if count := np.isnan(galaxies["log_mstar_true"]).sum():
-        say(f"note: {count} galaxies have no true mass, since with errors so wide they could be any dwarf")
+        note(f"{count} galaxies have no true mass, since with errors so wide they could be any dwarf")
     conclusions = [
         f"Rare for {gsmf}? {_answer(rarest['p_survey'], rarest['n_sigma'])}",
         f"Beyond what the haloes allow? {_answer(rarest['p_survey_ceiling'], rarest['n_sigma_ceiling'])}",

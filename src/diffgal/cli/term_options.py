@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from diffgal.cli.common import say
+from diffgal.cli.common import note
 from diffgal.errors import InputError
 
 if TYPE_CHECKING:
@@ -53,8 +53,5 @@ def terms_from_options(
         if "." not in key or not value.strip():
             raise InputError(f"can't read --term-set {text!r}; give TERM.KEY=VALUE, such as lensing.z=0.15")
         settings[key.strip()] = value.strip()
-
-    def note(line: str) -> None:
-        say(f"note: {line}")
 
     return read_terms(sigma_ran, mass_pairs, lensing, bias, cosmo, settings=settings, note=note)

@@ -1,10 +1,10 @@
 """From the options of `diffgal tracks` to the models that they name."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from diffgal.cli.common import note
 from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.grids.ensemble import SCATTERS, Ensemble, make_ensemble
@@ -32,7 +32,7 @@ class Settings:
     seed: int
 
 
-def build_ensembles(settings: Settings, note: Callable[[str], None]) -> dict[tuple[str, str], Ensemble]:
+def build_ensembles(settings: Settings) -> dict[tuple[str, str], Ensemble]:
     """The models for each link, by the names of the link and its mass function."""
     fixed = {name: values[0] for name, values in settings.values.items() if len(values) == 1}
     links = [

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from diffgal.cli.common import PlotOption, check_plot, draw, option, say
+from diffgal.cli.common import PlotOption, check_plot, draw, note, option, say
 from diffgal.cli.number_lists import check_log_masses, number_list
 from diffgal.cli.track_models import Settings, build_ensembles
 from diffgal.cosmology import COSMOLOGICAL
@@ -19,7 +19,8 @@ from diffgal.grids.grid import Grid
 from diffgal.grids.layout import BLOCK_POINTS
 from diffgal.grids.rows import BAND, TrackRows
 from diffgal.io.atomic import check_output
-from diffgal.io.grid_store import GRID_SUFFIXES, size_in_words
+from diffgal.io.grid_store import size_in_words
+from diffgal.io.suffixes import GRID_SUFFIXES, TABLE_SUFFIXES
 from diffgal.loading import is_saved_result
 from diffgal.mass_functions.base import STELLAR_MASSES
 from diffgal.numerics.tables import MAX_REDSHIFT
@@ -29,7 +30,6 @@ MAX_ROWS_PRINTED = 10**5
 MAX_ROWS_WRITTEN = 10**7
 MAX_TRACKS_DRAWN = 200
 
-_TABLE_SUFFIXES = (".ecsv", ".csv", ".fits")
 _BAND_DRAWS = 200
 _STEP = 0.1
 _LAST_REDSHIFT = 10.0
@@ -92,7 +92,7 @@ def command(
 ) -> None:
     """Follow galaxies of given masses through time: their median stellar mass, rank and halo mass."""
     if output and output.suffix.lower() != ".zarr":
-        check_output(output, (*_TABLE_SUFFIXES, *GRID_SUFFIXES))
+        check_output(output, (*TABLE_SUFFIXES, *GRID_SUFFIXES))
     as_grid = output is not None and output.suffix.lower() in GRID_SUFFIXES
     check_plot(plot)
     if as_grid and plot:
@@ -118,7 +118,7 @@ def command(
     names = None if variables is None else variables.replace(",", " ").split()
 
     banded = _BAND_DRAWS if levels or not as_grid else 0
-    ensembles = build_ensembles(Settings(redshifts, gsmf, link, halo_fit, values, draws, banded, seed), _note)
+    ensembles = build_ensembles(Settings(redshifts, gsmf, link, halo_fit, values, draws, banded, seed))
     settings = {"halo_fit": halo_fit.lower()} | ({"seed": seed} if gsmf and is_saved_result(gsmf) else {})
     if output and as_grid:
         if len(ensembles) > 1:
@@ -133,7 +133,7 @@ def command(
 
     _check_size(ensembles, len(masses), len(redshifts), bool(output), bool(plot))
     rows = TrackRows.of(ensembles, masses, redshifts, names or list(VARIABLES), levels or BAND, settings)
-    rows.explain_gaps(_note)
+    rows.explain_gaps(note)
     if output:
         rows.write(output)
         say(f"wrote {output}: {len(rows)} rows")
@@ -143,10 +143,6 @@ def command(
         from diffgal.plots.tracks import plot_tracks
 
         draw(plot_tracks(rows), plot)
-
-
-def _note(text: str) -> None:
-    say(f"note: {text}")
 
 
 def _check_redshifts(values: np.ndarray, option: str) -> None:

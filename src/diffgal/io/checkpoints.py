@@ -8,8 +8,6 @@ import numpy as np
 from diffgal.errors import InputError
 from diffgal.io.atomic import atomic_path
 
-CHECKPOINT_SUFFIXES = (".npz",)
-
 
 def save_checkpoint(path: Path, state: dict[str, np.ndarray], fingerprint: str) -> None:
     """Replace the checkpoint whole. `fingerprint` stands for the run's data, model and settings."""

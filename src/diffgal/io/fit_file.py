@@ -20,8 +20,8 @@ from diffgal.io.stored import (
     stored_measurements,
     strict_json,
 )
+from diffgal.io.suffixes import FIT_SUFFIXES
 
-FIT_SUFFIXES = (".json",)
 MAX_BYTES = 100_000_000
 
 _FORMAT, _VERSION = "diffgal-fit", 1

@@ -21,8 +21,7 @@ from diffgal.io.grid_formats import (
     netcdf_writer,
     zarr_writer,
 )
-
-GRID_SUFFIXES = (".zarr", ".nc")
+from diffgal.io.suffixes import GRID_SUFFIXES
 
 
 def size_in_words(size: float) -> str:

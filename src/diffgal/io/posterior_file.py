@@ -23,8 +23,7 @@ from diffgal.io.stored import (
     stored_measurements,
     strict_json,
 )
-
-POSTERIOR_SUFFIXES = (".nc",)
+from diffgal.io.suffixes import POSTERIOR_SUFFIXES
 
 _FORMAT, _VERSION = "diffgal-posterior", 1
 _DRAWS = ("chain", "draw")

@@ -14,9 +14,8 @@ from diffgal.errors import InputError
 from diffgal.io.atomic import atomic_path, check_output
 from diffgal.io.cells import to_utf8
 from diffgal.io.metadata import fits_cards, plain, write_sidecar
+from diffgal.io.suffixes import TABLE_SUFFIXES
 from diffgal.io.text_rows import csv_header, csv_rows
-
-TABLE_SUFFIXES = (".ecsv", ".csv", ".fits")
 
 
 def write_table(table: Table, path: str | Path) -> None:

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from diffgal.errors import InputError
+from diffgal.io.cache import cache_home
 from diffgal.io.cells import simplified
 from diffgal.io.layouts import Layout, load_parts, load_toml
 from diffgal.io.raw_tables import read_table
@@ -49,8 +50,7 @@ def survey_name(text: str) -> str:
 
 def cache_folder(name: str) -> Path:
     """Where a survey's files are kept."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "diffgal" / "surveys" / name
+    return cache_home() / "surveys" / name
 
 
 def survey_parts(name: str) -> Iterator[tuple[Path, Layout]]:

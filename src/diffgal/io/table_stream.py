@@ -18,9 +18,8 @@ from diffgal.io.atomic import atomic_path, check_output
 from diffgal.io.cells import from_utf8, to_utf8
 from diffgal.io.metadata import DESCRIPTION_KEY, describe, plain, write_sidecar
 from diffgal.io.results import write_fits
+from diffgal.io.suffixes import CATALOG_SUFFIXES
 from diffgal.io.text_rows import csv_header, csv_rows, ecsv_rows
-
-CATALOG_SUFFIXES = (".ecsv", ".csv", ".fits", ".h5", ".hdf5", ".parquet")
 
 _FITS_BLOCK = 2880
 _NUMBER_WIDTH = 32

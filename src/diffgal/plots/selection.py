@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from diffgal.plots.style import COLOURS, LOG_MSTAR, REDSHIFT, paper_style, plain_text
-from diffgal.populations.catalog import CatalogSelection
+from diffgal.selecting import CatalogSelection
 
 
 def plot_selection(

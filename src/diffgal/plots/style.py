@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from diffgal.io.atomic import atomic_path, check_output
-
-FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+from diffgal.io.suffixes import FIGURE_SUFFIXES
 
 # Okabe & Ito's palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
