@@ -1,4 +1,5 @@
 import errno
+import json
 import shutil
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from references import reference
 from stores import contents
 
 import diffgal as dg
+from diffgal.grids import settings as grid_settings
 from diffgal.grids.layout import Layout
-from diffgal.io import grid_formats
+from diffgal.io import grid_formats, grid_store
 
 MASSES, REDSHIFTS = np.linspace(9, 11.5, 11), np.array([0.0, 1.0, 2.0])
 FIT = Path(__file__).parents[1] / "inference" / "fit_v1.json"
@@ -93,28 +95,64 @@ def test_blocks_cover_the_grid_once_within_their_budget(shape, points, reduced):
     assert 3 * np.prod(layout.block[-2:]) <= max(points, 3) if reduced else np.prod(layout.block) <= points
 
 
-@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
-def test_a_full_disk_loses_no_finished_block(tmp_path, monkeypatch, name):
-    whole, path = tmp_path / f"whole-{name}", tmp_path / name
-    small_grid(whole).close()
-
+def fill_the_disk_after_one_block(path, monkeypatch):
     def fill_up(_):
-        if list(tmp_path.glob("*.partial/done/*")):
+        if list(path.parent.glob("*.partial/done/*")):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr(grid_formats, "flush_to_disk", fill_up)
         with pytest.raises(OSError, match="make room and repeat"):
             small_grid(path)
-    assert not path.exists()
-    with pytest.raises(dg.InputError, match="another unfinished run"):
-        small_grid(path, cosmo=dg.Cosmology(h=0.7))
 
+
+@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
+def test_a_full_disk_loses_no_finished_block(tmp_path, monkeypatch, name):
+    whole, path = tmp_path / f"whole-{name}", tmp_path / name
+    small_grid(whole).close()
+    fill_the_disk_after_one_block(path, monkeypatch)
+    assert not path.exists()
+    with pytest.raises(dg.InputError, match=r"another unfinished run, with h = 0.678, not 0.7;"):
+        small_grid(path, cosmo=dg.Cosmology(h=0.7))
+    with pytest.raises(dg.InputError, match="another unfinished run, with other axes"):
+        dg.track_grid(MASSES + 0.1, REDSHIFTS, path=path, block_points=12)
+
+    (tmp_path / f"{name}.partial" / "done" / ".DS_Store").touch()
     flushed = []
     monkeypatch.setattr(grid_formats, "flush_to_disk", flushed.append)
     small_grid(path).close()
     assert contents(path) == contents(whole)
     assert len(flushed) == 2 * (5 if name == "grid.zarr" else 1)
+
+
+@pytest.mark.parametrize(
+    ("upgrade", "cause"),
+    [
+        ("release", rf"begun by diffgal {dg.__version__}, .* this one's \(9.9\)"),
+        ("revision", "begun by another revision"),
+        ("from 0.1.0", r"begun by .*diffgal 0.1.0"),
+    ],
+)
+def test_two_versions_never_share_a_grid(tmp_path, monkeypatch, upgrade, cause):
+    fill_the_disk_after_one_block(tmp_path / "grid.zarr", monkeypatch)
+    if upgrade == "release":
+        monkeypatch.setattr(grid_settings, "__version__", "9.9")
+    elif upgrade == "revision":
+        monkeypatch.setattr(grid_store, "source_digest", lambda: "other code")
+    else:
+        record = ["float64-0123", {"diffgal": "0.1.0", "kind": "intrinsic"}]
+        (tmp_path / "grid.zarr.partial" / "job").write_text(json.dumps(record))
+    before = contents(tmp_path)
+    with pytest.raises(dg.InputError, match=rf"{cause}.* its 1 finished block"):
+        small_grid(tmp_path / "grid.zarr")
+    assert contents(tmp_path) == before
+
+
+def test_a_grid_does_not_replace_its_posterior(cli):
+    path = Path(shutil.copy(FIT.with_name("posterior_v1.nc"), "run.nc"))
+    outcome = cli("tracks", "--gsmf", path, "-o", path)
+    assert outcome.status == 2 and "is a posterior, whose draws would be lost" in outcome.err
+    assert contents(path) == contents(FIT.with_name("posterior_v1.nc"))
 
 
 def test_only_a_grid_is_replaced(tmp_path):

@@ -67,6 +67,15 @@ def test_every_form_and_kernel_is_saved(options):
     assert jax.tree.all(jax.tree.map(np.array_equal, before.at(values), after.at(values)))
 
 
+def test_a_fit_that_another_program_sorted_and_retyped_is_the_same(tmp_path):
+    (tmp_path / "fit.json").write_text(
+        json.dumps(json.loads(SAMPLE.read_text(), parse_int=float), sort_keys=True)
+    )
+    fit, again = dg.load_fit(SAMPLE), dg.load_fit(tmp_path / "fit.json")
+    assert (again.names, again.values, again.errors) == (fit.names, fit.values, fit.errors)
+    np.testing.assert_equal(again.sample(3), fit.sample(3))
+
+
 def test_code_is_never_saved():
     with pytest.raises(dg.InputError, match="holds no code"):
         encode(dg.Scatter(lambda z: 0.1 + 0 * z))

@@ -116,6 +116,41 @@ def test_a_file_cut_short_is_refused_in_words(tmp_path, share):
         dg.load_posterior(tmp_path / "cut.nc")
 
 
+def test_text_as_the_netcdf_library_writes_it(posterior, tmp_path):
+    def as_characters(_, node):
+        for name, value in node.attrs.items():
+            if isinstance(value, str) and name != "NAME":
+                node.attrs[name] = np.bytes_(value.encode())
+
+    with h5py.File(shutil.copy(SAMPLE, tmp_path), "r+") as file:
+        as_characters("/", file)
+        file.visititems(as_characters)
+    again = dg.load_posterior(tmp_path / SAMPLE.name)
+    assert (again.report, again.values) == (posterior.report, posterior.values)
+    assert again.sample_stats["diverging"].dtype == bool
+
+
+def test_a_damaged_draw_is_noticed(posterior, tmp_path):
+    posterior.save(path := tmp_path / "again.nc")
+    spoilt = bytearray(path.read_bytes())
+    spoilt[spoilt.index(posterior.samples["sigma_shmr"][0, :2].tobytes()) + 6] ^= 1
+    path.write_bytes(spoilt)
+    with pytest.raises(dg.InputError, match="is damaged"):
+        dg.load_posterior(path)
+
+
+@pytest.mark.parametrize("mark", [b"OHDR", b"FRHP", b"FHDB", b"BTHD", b"BTLF"])
+def test_a_damaged_index_is_refused_in_words(tmp_path, mark):
+    (tmp_path / "bad.nc").write_bytes(SAMPLE.read_bytes().replace(mark, b"????"))
+    with pytest.raises(dg.InputError, match=r"damaged|cut short"):
+        dg.load_posterior(tmp_path / "bad.nc")
+
+
+def test_a_grid_is_no_posterior():
+    with pytest.raises(dg.InputError, match="but a grid of tracks"):
+        dg.load_gsmf(SAMPLE.parents[1] / "grids" / "grid_v1.nc")
+
+
 def test_figures(posterior):
     low, median, high = np.quantile(posterior.samples["sigma_shmr"], [0.16, 0.5, 0.84])
     shmr = posterior.plot_scatter().axes[0]

@@ -32,7 +32,8 @@ def number_list(text: str, option: str, most: int) -> np.ndarray:
     if not ranged:
         return np.array(values)
     # Rounded, so that 0:10:101 holds 0.3 and not 0.30000000000000004.
-    return np.linspace(values[0], values[1], int(count)).round(12)
+    spaced = np.linspace(values[0], values[1], int(count))
+    return spaced.round(12, out=spaced)
 
 
 def check_log_masses(values: np.ndarray, option: str, low: float, high: float) -> None:

@@ -14,7 +14,6 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from diffgal import __version__
 from diffgal.cosmology import Cosmology
 from diffgal.devices import wait_for_all
 from diffgal.errors import InputError, known_name
@@ -89,11 +88,11 @@ class Grid:
         )
 
     def _fingerprint(self) -> str:
-        """Tells this job from any other, in every process and every run."""
-        digest = hashlib.sha256(json.dumps([__version__, repr(self.request), self.layout.block]).encode())
+        """Tells these tracks from any others, in every process and every run."""
+        digest = hashlib.sha256(json.dumps([repr(self.request), self.layout.block]).encode())
         digest.update(eqx.tree_pformat(self.ensemble).encode())
         for array in (*jax.tree.leaves(eqx.filter(self.ensemble, eqx.is_array)), *self.layout.axes.values()):
-            digest.update(np.asarray(array).tobytes())
+            digest.update(np.ascontiguousarray(array))
         return f"{jax.dtypes.canonicalize_dtype(float)}-{digest.hexdigest()}"
 
     def _run(

@@ -38,7 +38,7 @@ def save_fit(fit: Fit, path: str | Path) -> None:
         "kind": "intrinsic",
         "verdict": asdict(fit.verdict),
         "chi_square": fit.chi_square,
-        # These four are for people and other programs; loading derives them from the position.
+        # These four are for people and other programs; loading derives their numbers from the position.
         "values": fit.values,
         "errors": fit.errors,
         "covariance": {"names": fit.names, "matrix": fit.covariance},
@@ -82,8 +82,13 @@ def load_fit(path: str | Path) -> Fit:
 
 def _rebuild(document: dict[str, Any]) -> Fit:
     saved, verdict = document["data"], document["verdict"]
+    model, free = document["model"], document["covariance"]["names"]
+    priors = model["priors"]
+    if [name for name in priors if name in free] != free:
+        # A program has reordered the keys, which JSON allows; the position is in the order of this list.
+        model["priors"] = {name: priors[name] for name in free} | priors
     fit = Fit(
-        Parametrisation.from_json(document["model"]),
+        Parametrisation.from_json(model),
         np.array(document["position"], float),
         np.array(document["position_covariance"], float),
         stored_measurements(saved["columns"], saved),

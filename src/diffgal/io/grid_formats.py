@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from diffgal.io.atomic import flush_to_disk
+from diffgal.io.netcdf import GRID_FORMAT
 
 if TYPE_CHECKING:
     import xarray
 
-FORMAT, _VERSION = "diffgal-grid", 1
+_VERSION = 1
 
 _AXIS_LABELS = {"mass": ("dex(solMass)", "stellar mass at z0"), "z": ("", "redshift")}
 
@@ -53,7 +54,7 @@ class Schema:
     @property
     def header(self) -> dict[str, Any]:
         """The whole grid's attributes."""
-        return {"format": FORMAT, "format_version": _VERSION, **self.settings}
+        return {"format": GRID_FORMAT, "format_version": _VERSION, **self.settings}
 
     def attributes(self, name: str) -> dict[str, str]:
         """A variable's or an axis's."""

@@ -1,7 +1,6 @@
 """A grid on disk. It is built in the folder `NAME.partial`, and takes its name only when it is whole."""
 
 import errno
-import json
 import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +12,6 @@ import numpy as np
 from diffgal.errors import InputError
 from diffgal.io.atomic import atomic_path, check_output
 from diffgal.io.grid_formats import (
-    FORMAT,
     Region,
     Schema,
     create_netcdf,
@@ -21,6 +19,8 @@ from diffgal.io.grid_formats import (
     netcdf_writer,
     zarr_writer,
 )
+from diffgal.io.grid_job import Job, source_digest
+from diffgal.io.netcdf import GRID_FORMAT, POSTERIOR_FORMAT, netcdf_format
 from diffgal.io.suffixes import GRID_SUFFIXES
 
 
@@ -31,14 +31,14 @@ def size_in_words(size: float) -> str:
 
 
 class GridStore:
-    """One job's output. Its folder holds the data, the job's fingerprint, and a mark for each block done."""
+    """One job's output. Its folder holds the data, the job's record, and a mark for each block done."""
 
     def __init__(self, path: Path, schema: Schema, fingerprint: str) -> None:
         self._path, self._target, self._schema = path, path.resolve(), schema
         self._zarr = path.suffix.lower() == ".zarr"
         self._folder = self._target.with_name(f"{self._target.name}.partial")
         self._data, self._marks, self._job = (self._folder / name for name in ("data", "done", "job"))
-        self._fingerprint = json.dumps([fingerprint, schema.settings])
+        self._wanted = Job(fingerprint, schema.settings, source_digest())
 
     @property
     def _begun(self) -> bool:
@@ -46,28 +46,47 @@ class GridStore:
 
     def check(self, processes: int) -> set[int]:
         """Refuse what can't be written. Returns the numbers of the blocks that an earlier run finished."""
-        header = self._target / ".zattrs"
-        if not (self._zarr and self._target.exists()):
-            check_output(self._path, GRID_SUFFIXES)
-        elif not (header.is_file() and FORMAT in header.read_text()):
-            raise InputError(
-                f"{str(self._path)!r} exists and is no diffgal grid; move it, or choose another name"
-            )
+        self._check_target()
         if processes > 1 and not self._zarr:
             raise InputError("several processes can't share one .nc file; write .zarr")
-        foreign = self._folder.exists() and not self._marks.is_dir() and any(self._folder.iterdir())
-        if foreign or (self._begun and self._job.read_text() != self._fingerprint):
-            raise InputError(
-                f"{self._path}.partial holds another unfinished run; repeat that run's command to finish it, "
-                "or delete the folder"
-            )
-        done = {int(mark.name) for mark in self._marks.iterdir()} if self._begun else set()
+        done = self._finished_blocks()
         needed = self._schema.bytes - len(done) * self._schema.bytes // self._schema.block_count
         free = shutil.disk_usage(self._target.parent).free
         if needed > free:
             raise InputError(
                 f"{self._path} needs {size_in_words(needed)} for {math.prod(self._schema.shape):.3g} points, "
                 f"and its disk has {size_in_words(free)} free; ask for fewer points, or make room"
+            )
+        return done
+
+    def _check_target(self) -> None:
+        name, header = repr(str(self._path)), self._target / ".zattrs"
+        if not (self._zarr and self._target.exists()):
+            check_output(self._path, GRID_SUFFIXES)
+        elif not (header.is_file() and GRID_FORMAT in header.read_text()):
+            raise InputError(f"{name} exists and is no diffgal grid; move it, or choose another name")
+        if not self._zarr and netcdf_format(self._target) == POSTERIOR_FORMAT:
+            raise InputError(f"{name} is a posterior, whose draws would be lost; choose another name")
+
+    def _finished_blocks(self) -> set[int]:
+        folder = f"{self._path}.partial"
+        foreign = InputError(
+            f"{folder} is no unfinished grid, or is damaged; move it, or choose another name"
+        )
+        if self._folder.exists() and not self._marks.is_dir() and any(self._folder.iterdir()):
+            raise foreign
+        if not self._begun:
+            return set()
+        # A file manager may have left files of its own among the marks.
+        done = {int(mark.name) for mark in self._marks.iterdir() if mark.name.isdecimal()}
+        try:
+            conflict = Job.from_text(self._job.read_text()).conflict(self._wanted)
+        except (ValueError, TypeError, KeyError):
+            raise foreign from None
+        if conflict:
+            raise InputError(
+                f"{folder} holds another unfinished run, {conflict}, or delete the folder, with its "
+                f"{len(done)} finished block(s), to start afresh"
             )
         return done
 
@@ -80,7 +99,7 @@ class GridStore:
         self._marks.mkdir(parents=True)
         (create_zarr if self._zarr else create_netcdf)(self._data, self._schema)
         with atomic_path(self._job) as scratch:
-            scratch.write_text(self._fingerprint)
+            scratch.write_text(self._wanted.to_text())
 
     @contextmanager
     def writer(self) -> Iterator[Callable[[int, Region, Mapping[str, np.ndarray]], None]]:

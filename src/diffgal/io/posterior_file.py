@@ -16,6 +16,7 @@ from diffgal.inference.parametrisation import Parametrisation
 from diffgal.inference.posterior import Posterior
 from diffgal.inference.report import Report
 from diffgal.io.atomic import atomic_path, check_output
+from diffgal.io.netcdf import GRID_FORMAT, POSTERIOR_FORMAT, netcdf_format, text_attribute
 from diffgal.io.stored import (
     check_version,
     refusing_damage,
@@ -25,7 +26,7 @@ from diffgal.io.stored import (
 )
 from diffgal.io.suffixes import POSTERIOR_SUFFIXES
 
-_FORMAT, _VERSION = "diffgal-posterior", 1
+_VERSION = 1
 _DRAWS = ("chain", "draw")
 
 _Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
@@ -56,7 +57,7 @@ def save_posterior(posterior: Posterior, path: str | Path) -> None:
     # ArviZ 0.x shows only the groups' attributes, so the mark of convergence is on the draws too.
     marks = {"converged": int(posterior.converged), "problems": "; ".join(posterior.report.problems)}
     with atomic_path(Path(path)) as scratch, h5netcdf.File(scratch, "w") as file:
-        file.attrs.update({"format": _FORMAT, "version": _VERSION, "kind": "intrinsic", **marks})
+        file.attrs.update({"format": POSTERIOR_FORMAT, "version": _VERSION, "kind": "intrinsic", **marks})
         file.attrs.update({key: json.dumps(strict_json(entry)) for key, entry in described.items()})
         for name, variables in groups.items():
             _write_group(file.create_group(name), variables)
@@ -79,24 +80,23 @@ def _write_group(group: h5netcdf.Group, variables: _Variables) -> None:
         elif array.dtype.kind == "b":  # netCDF has no booleans; this is xarray's spelling of them.
             group.create_variable(name, axes, data=array.astype(np.int8)).attrs["dtype"] = "bool"
         else:
-            group.create_variable(name, axes, data=array)
+            # With a checksum, since a damaged draw would look like any other.
+            group.create_variable(name, axes, data=array, fletcher32=True)
 
 
 def load_posterior(path: str | Path) -> Posterior:
     """Read what `diffgal infer` or `Posterior.save` wrote. Check `converged`: it is read either way."""
     path = Path(path)
     with path.open("rb") as stream:
-        foreign = InputError(
-            f"{path} is not a diffgal posterior, or is cut short; make one with `diffgal infer -o FILE.nc`"
-        )
-        try:
-            file = h5py.File(stream)
-        except OSError:
-            raise foreign from None
-        with file:
-            if str(file.attrs.get("format")) != _FORMAT:
-                raise foreign
-            check_version(path, np.ravel(file.attrs.get("version"))[0], _VERSION, "posterior", "sample again")
+        if (found := netcdf_format(path)) != POSTERIOR_FORMAT:
+            cause = "but a grid of tracks" if found == GRID_FORMAT else "or is cut short"
+            raise InputError(
+                f"{path} is not a diffgal posterior, {cause}; make one with `diffgal infer -o FILE.nc`"
+            )
+        with h5py.File(stream) as file:
+            with refusing_damage(path, "sample again"):
+                version = np.ravel(file.attrs["version"])[0]
+            check_version(path, version, _VERSION, "posterior", "sample again")
             with refusing_damage(path, "sample again"):
                 return _rebuild(file)
 
@@ -105,14 +105,14 @@ def _read_group(group: h5py.Group) -> dict[str, np.ndarray]:
     def read(variable: h5py.Dataset) -> np.ndarray:
         if h5py.check_string_dtype(variable.dtype):
             return variable.asstr()[()].astype(str)
-        return variable[()].astype(bool) if variable.attrs.get("dtype") == "bool" else variable[()]
+        return variable[()].astype(bool) if text_attribute(variable, "dtype") == "bool" else variable[()]
 
     return {name: read(variable) for name, variable in group.items() if not variable.is_scale}
 
 
 def _rebuild(file: h5py.File) -> Posterior:
     def described(key: str) -> Any:
-        return json.loads(file.attrs[key])
+        return json.loads(text_attribute(file, key))
 
     parametrisation, samples = Parametrisation.from_json(described("model")), _read_group(file["posterior"])
     posterior = Posterior(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +42,10 @@ def stored_error_model(saved: Mapping[str, Any]) -> ErrorModel:
 
 
 def check_version(path: Path, found: object, known: int, what: str, remedy: str) -> None:
-    if not (isinstance(found, int | np.integer) and found == known):
+    if not (isinstance(found, Real) and found == known):
+        shown = found if isinstance(found, Real) else repr(found)
         raise InputError(
-            f"{path} is in version {found} of the {what} format, and this diffgal reads version {known}; "
+            f"{path} is in version {shown} of the {what} format, and this diffgal reads version {known}; "
             f"upgrade diffgal, or {remedy}"
         )
 
@@ -53,7 +55,7 @@ def refusing_damage(path: Path, remedy: str) -> Iterator[None]:
     """Turn whatever goes wrong in rebuilding a result into one line."""
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, OSError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, OSError, RuntimeError) as error:
         raise InputError(
             f"{path} is damaged or was edited ({type(error).__name__}: {error}); {remedy}"
         ) from None
