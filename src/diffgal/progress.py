@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Show = Callable[[int, int, str], None]
-"""Takes the steps done, their total, and the name of the stage."""
+Show = Callable[[int, int | None, str], None]
+"""Takes the steps done, their total if it is known, and the name of the stage."""
 
 
 @contextmanager
@@ -23,5 +23,5 @@ def progress_bar(label: str, total: int | None, show: bool | None) -> Iterator[S
         yield lambda done, total, stage: progress.update(task, completed=done, total=total, description=stage)
 
 
-def _print_line(done: int, total: int, stage: str) -> None:
+def _print_line(done: int, total: int | None, stage: str) -> None:
     print(f"{stage}: {done}/{total}", file=sys.stderr, flush=True)

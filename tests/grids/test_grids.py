@@ -1,6 +1,8 @@
 import errno
 import json
+import resource
 import shutil
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import jax
@@ -123,6 +125,61 @@ def test_a_full_disk_loses_no_finished_block(tmp_path, monkeypatch, name):
     small_grid(path).close()
     assert contents(path) == contents(whole)
     assert len(flushed) == 2 * (5 if name == "grid.zarr" else 1)
+
+
+@contextmanager
+def files_capped_at(size):
+    """The system itself then fails every write past this byte."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
+def test_a_block_whose_write_failed_is_not_marked_as_done(tmp_path, monkeypatch, name):
+    whole, path = tmp_path / f"whole-{name}", tmp_path / name
+    small_grid(whole).close()
+    with (
+        pytest.raises(OSError, match="make room and repeat"),
+        monkeypatch.context() as patch,
+        ExitStack() as caps,
+    ):
+
+        def cap_once_begun(_):
+            if list(tmp_path.glob("*.partial/job")):
+                caps.enter_context(files_capped_at(1))
+
+        patch.setattr(grid_formats, "flush_to_disk", cap_once_begun)
+        small_grid(path)
+    small_grid(path).close()
+    assert contents(path) == contents(whole)
+
+
+def test_a_netcdf_file_over_the_systems_limit_is_refused_at_once(tmp_path):
+    with pytest.raises(dg.InputError, match=r"one file of 26.* MB.* write \.zarr"), files_capped_at(10**7):
+        dg.track_grid(np.full(10**4, 10.0), np.ones(100), path=tmp_path / "grid.nc")
+    assert not list(tmp_path.iterdir())
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), min_size=2, max_size=4),
+    st.sampled_from(["f4", "f8", "bool"]),
+    st.sampled_from([1, 100, 10**5]),
+)
+def test_netcdf_blocks_land_where_xarray_looks_for_them(tmp_path_factory, sizes, dtype, patch_bytes):
+    axes = {f"axis{number}": np.arange(length) for number, (length, _) in enumerate(sizes)}
+    layout, path = Layout(axes, tuple(block for _, block in sizes)), tmp_path_factory.mktemp("nc") / "grid.nc"
+    values = np.random.default_rng(0).integers(3, size=layout.shape).astype(dtype)
+    schema = grid_formats.Schema(axes, layout.block, {"values": values.dtype}, {}, {})
+    grid_formats.create_netcdf(path, schema)
+    with pytest.MonkeyPatch.context() as patch, grid_formats.netcdf_writer(path, schema) as write:
+        patch.setattr(grid_formats, "_PATCH_BYTES", patch_bytes)
+        for region in reversed(list(layout.regions())):
+            write(region, {"values": values[region]})
+    assert_array_equal(xarray.load_dataset(path)["values"], values, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from diffgal.cli.number_lists import check_log_masses, number_list
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.io.suffixes import CATALOG_SUFFIXES
+from diffgal.progress import progress_bar
 from diffgal.text import aligned, printable
 
 if TYPE_CHECKING:
@@ -97,7 +98,10 @@ def command(
     }
     stated |= {"area_arcmin2": area, "z_edges": edges.tolist(), "where": where or [], "version": __version__}
 
-    with table_writer(output) if output else contextlib.nullcontext() as writer:
+    with (
+        progress_bar("rows", None, None) as show,
+        table_writer(output) if output else contextlib.nullcontext() as writer,
+    ):
         for chunk in chunks:
             for line in chunk.notes:
                 note(line)
@@ -106,6 +110,7 @@ def command(
             if writer:
                 writer.write(rows)
                 writer.meta["diffgal_select"] = stated
+            show(selection.flagged.total(), None, "rows")
     slices = selection.summary(limits)
     if z_edges is None and (filled := np.flatnonzero(slices["galaxies"])).size:
         slices = slices[filled[0] : filled[-1] + 1]

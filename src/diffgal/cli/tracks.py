@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import numpy as np
 import typer
 
@@ -128,7 +129,8 @@ def command(
         resumed = grid.write(output, settings | {"link": link, "gsmf": gsmf})
         shape = " x ".join(f"{len(axis)} {name}" for name, axis in grid.layout.axes.items())
         taken_up = f", taking up {resumed} finished block(s)" if resumed else ""
-        say(f"wrote {output}: {shape}, {size_in_words(grid.schema().bytes)}{taken_up}")
+        if jax.process_index() == 0:
+            say(f"wrote {output}: {shape}, {size_in_words(grid.schema().bytes)}{taken_up}")
         return
 
     _check_size(ensembles, len(masses), len(redshifts), bool(output), bool(plot))

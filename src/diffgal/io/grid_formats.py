@@ -1,11 +1,12 @@
 """A grid's layout in Zarr and in netCDF, both as xarray reads them."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     import xarray
 
 _VERSION = 1
+# How much of a netCDF file is read and written back at a time, where a block holds only part of each row.
+_PATCH_BYTES = 1 << 16
 
 _AXIS_LABELS = {"mass": ("dex(solMass)", "stellar mass at z0"), "z": ("", "redshift")}
 
@@ -130,14 +133,40 @@ def create_netcdf(path: Path, schema: Schema) -> None:
 
 @contextmanager
 def netcdf_writer(path: Path, schema: Schema) -> Iterator[Write]:
+    """Fills the arrays' bytes directly. On a full disk HDF5 drops small writes without raising."""
     import h5py
 
-    with h5py.File(path, "r+") as file:
+    with h5py.File(path, "r") as layout:
+        starts = {name: layout[name].id.get_offset() for name in schema.dtypes}
+    with path.open("rb+") as file:
 
         def write(region: Region, block: Mapping[str, np.ndarray]) -> None:
             for name, values in block.items():
-                file[name][region] = values.view(file[name].dtype)
+                _write_region(file, starts[name], schema.shape, region, values)
             file.flush()
             flush_to_disk(path)
 
         yield write
+
+
+def _write_region(
+    file: IO[bytes], start: int, shape: tuple[int, ...], region: Region, values: np.ndarray
+) -> None:
+    """Put values in their region of the C-ordered array that starts at this byte."""
+    corner, pitch = [cut.start for cut in region], shape[-1] * values.itemsize
+    partial = values.shape[-1] < shape[-1]
+    step = max(_PATCH_BYTES // pitch, 1) if partial else values.shape[-2]
+    for *leading, row in itertools.product(*map(range, values.shape[:-2]), range(0, values.shape[-2], step)):
+        rows = values[(*leading, slice(row, row + step))]
+        position = start + values.itemsize * int(
+            np.ravel_multi_index(np.add(corner, (*leading, row, 0)), shape)
+        )
+        span = (len(rows) - 1) * shape[-1] + rows.shape[1]
+        if span > rows.size:
+            # Other blocks lie between these rows, and are written back as they were.
+            file.seek(position)
+            patch = np.frombuffer(bytearray(file.read(span * values.itemsize)), values.dtype)
+            np.ndarray(rows.shape, values.dtype, patch, strides=(pitch, values.itemsize))[:] = rows
+            rows = patch
+        file.seek(position)
+        file.write(np.ascontiguousarray(rows).data)

@@ -3,6 +3,7 @@
 import errno
 import math
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,8 @@ from diffgal.io.grid_formats import (
 from diffgal.io.grid_job import Job, source_digest
 from diffgal.io.netcdf import GRID_FORMAT, POSTERIOR_FORMAT, netcdf_format
 from diffgal.io.suffixes import GRID_SUFFIXES
+
+_HEADER_BYTES = 1 << 16
 
 
 def size_in_words(size: float) -> str:
@@ -57,7 +60,21 @@ class GridStore:
                 f"{self._path} needs {size_in_words(needed)} for {math.prod(self._schema.shape):.3g} points, "
                 f"and its disk has {size_in_words(free)} free; ask for fewer points, or make room"
             )
+        if not self._zarr:
+            self._check_file_size()
         return done
+
+    def _check_file_size(self) -> None:
+        """A file system or `ulimit` may cap one file's size, and HDF5 crashes on meeting that."""
+        size = self._schema.bytes + sum(axis.nbytes for axis in self._schema.axes.values()) + _HEADER_BYTES
+        with tempfile.TemporaryFile(dir=self._target.parent) as probe:
+            try:
+                probe.truncate(size)
+            except OSError as error:
+                raise InputError(
+                    f"{self._path} needs one file of {size_in_words(size)}, which its disk refuses "
+                    f"({error.strerror}); write .zarr, or choose another disk"
+                ) from None
 
     def _check_target(self) -> None:
         name, header = repr(str(self._path)), self._target / ".zattrs"
