@@ -1,8 +1,7 @@
 import errno
 import json
-import resource
 import shutil
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import jax
@@ -13,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from references import reference
-from stores import contents
+from stores import contents, files_capped_at
 
 import diffgal as dg
 from diffgal.grids import settings as grid_settings
@@ -125,17 +124,6 @@ def test_a_full_disk_loses_no_finished_block(tmp_path, monkeypatch, name):
     small_grid(path).close()
     assert contents(path) == contents(whole)
     assert len(flushed) == 2 * (5 if name == "grid.zarr" else 1)
-
-
-@contextmanager
-def files_capped_at(size):
-    """The system itself then fails every write past this byte."""
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from stores import files_capped_at
 
 import diffgal as dg
 from diffgal.inference import diagnostics
@@ -128,6 +129,13 @@ def test_text_as_the_netcdf_library_writes_it(posterior, tmp_path):
     again = dg.load_posterior(tmp_path / SAMPLE.name)
     assert (again.report, again.values) == (posterior.report, posterior.values)
     assert again.sample_stats["diverging"].dtype == bool
+
+
+def test_a_full_disk_is_an_error_and_keeps_the_earlier_file(posterior, tmp_path):
+    (tmp_path / "run.nc").write_text("earlier")
+    with pytest.raises(OSError, match="too large"), files_capped_at(50_000):
+        posterior.save(tmp_path / "run.nc")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_a_damaged_draw_is_noticed(posterior, tmp_path):

@@ -92,7 +92,7 @@ class Grid:
         digest = hashlib.sha256(json.dumps([repr(self.request), self.layout.block]).encode())
         digest.update(eqx.tree_pformat(self.ensemble).encode())
         for array in (*jax.tree.leaves(eqx.filter(self.ensemble, eqx.is_array)), *self.layout.axes.values()):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         return f"{jax.dtypes.canonicalize_dtype(float)}-{digest.hexdigest()}"
 
     def _run(

@@ -157,7 +157,7 @@ def _write_region(
     partial = values.shape[-1] < shape[-1]
     step = max(_PATCH_BYTES // pitch, 1) if partial else values.shape[-2]
     for *leading, row in itertools.product(*map(range, values.shape[:-2]), range(0, values.shape[-2], step)):
-        rows = values[(*leading, slice(row, row + step))]
+        rows = values[tuple(leading)][row : row + step]
         position = start + values.itemsize * int(
             np.ravel_multi_index(np.add(corner, (*leading, row, 0)), shape)
         )

@@ -1,5 +1,6 @@
 """A posterior as a versioned netCDF file, in ArviZ's layout."""
 
+import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -56,7 +57,8 @@ def save_posterior(posterior: Posterior, path: str | Path) -> None:
     }
     # ArviZ 0.x shows only the groups' attributes, so the mark of convergence is on the draws too.
     marks = {"converged": int(posterior.converged), "problems": "; ".join(posterior.report.problems)}
-    with atomic_path(Path(path)) as scratch, h5netcdf.File(scratch, "w") as file:
+    # Built in memory, since HDF5 crashes the process if the disk fills under it.
+    with h5netcdf.File(image := io.BytesIO(), "w") as file:
         file.attrs.update({"format": POSTERIOR_FORMAT, "version": _VERSION, "kind": "intrinsic", **marks})
         file.attrs.update({key: json.dumps(strict_json(entry)) for key, entry in described.items()})
         for name, variables in groups.items():
@@ -64,6 +66,8 @@ def save_posterior(posterior: Posterior, path: str | Path) -> None:
         file["posterior"].attrs.update(
             {"inference_library": "diffgal", "inference_library_version": __version__, **marks}
         )
+    with atomic_path(Path(path)) as scratch:
+        scratch.write_bytes(image.getbuffer())
 
 
 def _write_group(group: h5netcdf.Group, variables: _Variables) -> None:
