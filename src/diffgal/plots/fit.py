@@ -2,21 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 
 import jax
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from diffgal.inference.lattice import Lattice
 from diffgal.inference.result import Result
 from diffgal.inference.simulation import join, survey_layout
 from diffgal.mass_functions import MassFunction, Scatter
-from diffgal.measurements import POPULATIONS, Measurements
+from diffgal.measurements import POPULATIONS
 from diffgal.numerics.compilation import compiled
-from diffgal.plots.measurements import _EDGES, _draw, _style
-from diffgal.plots.style import LOG_MSTAR, LOG_PHI, paper_style, plain_text
+from diffgal.plots.panels import add_legend, draw_bins, panel_grid, panel_rows
+from diffgal.plots.style import LOG_MSTAR, LOG_PHI, paper_style
 
 _CURVES = {
     "all": {"color": "black", "linewidth": 1.1},
@@ -58,26 +56,19 @@ def _observed_curves(fit: Result, log_m: np.ndarray, z: np.ndarray) -> Curves:
     return curves
 
 
-def _series(panel: Measurements) -> list[tuple[str, str, Measurements]]:
-    pairs = sorted(set(zip(panel.survey, panel.population, strict=True)))
-    return [(name, part, panel[(panel.survey == name) & (panel.population == part)]) for name, part in pairs]
-
-
 def plot_fit(fit: Result, bands: Bands | None = None) -> Figure:
     """Curves are at the stated redshift. Each residual is from its own bin's and survey's prediction."""
     data = fit.data
     # A miss past the strip is drawn at its edge.
     misses = replace(data, log_phi=np.clip(data.log_phi - fit.predicted, -_RESIDUAL_RANGE, _RESIDUAL_RANGE))
-    middle = (data.z_min + data.z_max) / 2
-    panels = [rows for low, high in pairwise(_EDGES) if (rows := (middle >= low) & (middle < high)).any()]
-    z = np.array([np.median(middle[rows]) for rows in panels])
+    panels = panel_rows(data)
+    z = np.array([np.median(data.z_min[rows] + data.z_max[rows]) / 2 for rows in panels])
     log_m = np.linspace(data.log_mstar.min() - 0.3, data.log_mstar.max() + 0.3, 80)
     observed = _observed_curves(fit, log_m, z)
     curves = {"intrinsic": np.asarray(fit.gsmf.log_phi(log_m, z[:, None])), **observed(fit.gsmf, fit.scatter)}
     surveys = np.unique(data.survey).tolist()
     shaded = list(zip(bands(observed, log_m, z).items(), _SHADES, strict=True)) if bands else []
-    columns = min(len(panels), 3 if len(panels) in (5, 6, 9) else 4)
-    lines, floor = -(-len(panels) // columns), data.log_phi.min() - 0.5
+    (lines, columns), floor = panel_grid(len(panels)), data.log_phi.min() - 0.5
 
     with paper_style():
         figure = Figure(figsize=(max(2.7 * columns, 4.5) + 2.2, max(3.0 * lines, 4) + 0.4))
@@ -88,9 +79,7 @@ def plot_fit(fit: Result, bands: Bands | None = None) -> Figure:
         for index, rows in enumerate(panels):
             top, strip = tops[index], strips[index]
             for axes, shown, bottom in ((top, data, floor), (strip, misses, -_RESIDUAL_RANGE)):
-                for survey, population, members in _series(shown[rows]):
-                    style = _style(surveys.index(survey), population) | {"markersize": 2.8, "alpha": 0.8}
-                    _draw(axes, members, style, bottom)
+                draw_bins(axes, shown[rows], surveys, bottom, markersize=2.8, alpha=0.8)
             for (_, edges), shade in shaded:
                 top.fill_between(log_m, *edges[:, index], color=shade, linewidth=0, zorder=0)
             for name, log_phi in curves.items():
@@ -108,11 +97,7 @@ def plot_fit(fit: Result, bands: Bands | None = None) -> Figure:
             top.set_ylabel(LOG_PHI)
             strip.set_ylabel("data − model")
         figure.supxlabel(LOG_MSTAR)
-        entries = [(plain_text(name), _style(index, "all")) for index, name in enumerate(surveys)]
-        if parts := [name for name in POPULATIONS[1:] if name in data.population]:
-            entries += [(name.replace("_", "-"), _style(0, name) | {"color": "0.4"}) for name in parts]
-        entries += [(_LABELS[name], _CURVES[name]) for name in curves]
+        entries = [(_LABELS[name], _CURVES[name]) for name in curves]
         entries += [(label, {"color": shade, "linewidth": 7}) for (label, _), shade in shaded]
-        handles = [Line2D([], [], **style) for _, style in entries]
-        figure.legend(handles, [name for name, _ in entries], loc="outside right upper", markerscale=1.7)
+        add_legend(figure, surveys, [name for name in POPULATIONS[1:] if name in data.population], *entries)
     return figure
