@@ -11,7 +11,7 @@ from astropy.table import Column, Table
 
 from diffgal.cosmology import Cosmology
 from diffgal.io.catalogs import PROBLEMS, Catalog
-from diffgal.io.cells import column_named, numbers
+from diffgal.io.cells import SENTINELS, column_named, numbers
 from diffgal.io.row_filter import Condition, rows_where
 from diffgal.numerics.quadrature import gauss_legendre
 from diffgal.populations.membership import Membership, Target
@@ -21,7 +21,8 @@ from diffgal.populations.slices import slice_index
 FLAGS = ("ok", *PROBLEMS[1:], "filtered out", "outside slices", "outside model")
 
 _MASS = "log_mstar"
-_MISSING = (-99.0, -999.0, -9999.0)
+# In a float32 column, -99.9 is another number.
+_MISSING = np.union1d(SENTINELS, np.array(SENTINELS, np.float32))
 _PLOTTED = 20_000
 _FEWEST_ROWS = 65_536
 _DESCRIPTIONS = {

@@ -70,6 +70,14 @@ def test_chunks_give_the_same_rows_in_every_format(cli, catalog, monkeypatch, su
         assert not Table.read("out.csv")["name"][0].startswith("=")
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_property_written_as_missing_is_left_out(cli, catalog, dtype):
+    catalog["sfr"] = np.resize(np.array([2, -99, -99.9, -99.99, -999], dtype), len(catalog))
+    catalog.write("sfr.ecsv")
+    cli("select", "sfr.ecsv", *TARGET, "--volume", VOLUME, "--properties", "sfr", "--summary", "slices.ecsv")
+    assert Table.read("slices.ecsv")["sfr_mean"].tolist() == [pytest.approx(2)]
+
+
 @pytest.mark.parametrize(("factor", "warned"), [(1, False), (3600, True), (1 / 3600, True)])
 def test_a_volume_in_the_wrong_unit_is_questioned(cli, catalog, factor, warned):
     assert ("and its unit" in cli("select", "in.ecsv", *TARGET, "--volume", factor * VOLUME).err) == warned

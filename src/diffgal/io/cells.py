@@ -29,6 +29,8 @@ BLANKS = (
     r"\n",
     r"\nodata",
 )
+# How catalogues write it as a number.
+SENTINELS = (-99.0, -99.9, -99.99, -999.0, -9999.0)
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)"
 COMMA_NUMBER = r"[+-]?\d*,\d+([eE][+-]?\d+)?"
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True) | dict.fromkeys(

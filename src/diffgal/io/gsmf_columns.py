@@ -9,10 +9,8 @@ import numpy as np
 from astropy.table import Column, Table
 
 from diffgal.errors import InputError
-from diffgal.io.cells import bare_header, column_named, numbers, simplified, texts
+from diffgal.io.cells import SENTINELS, bare_header, column_named, numbers, simplified, texts
 from diffgal.io.layouts import ROLES, Layout
-
-SENTINELS = (-99.0, -99.9, -99.99, -999.0, -9999.0)
 
 _ROLE_OF_HEADER = {
     header: role for role, others in ROLES.items() for header in (simplified(role), *others.split())
