@@ -43,7 +43,7 @@ def draw_bins(axes: Axes, data: Measurements, surveys: list[str], floor: float, 
     for survey, population in sorted(set(zip(data.survey, data.population, strict=True))):
         members = data[(data.survey == survey) & (data.population == population)]
         points, limits = members[~members.upper_limit], members[members.upper_limit]
-        style = _style(surveys.index(survey), population) | {"elinewidth": 0.6, **changes}
+        style: dict = _style(surveys.index(survey), population) | {"elinewidth": 0.6, **changes}
         # An interval that reaches zero runs off the bottom of the panel.
         below = np.minimum(points.log_phi_err_lo, points.log_phi - floor + 1)
         axes.errorbar(points.log_mstar, points.log_phi, [below, points.log_phi_err_hi], **style)
