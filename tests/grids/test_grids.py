@@ -1,5 +1,7 @@
 import errno
+import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import jax
@@ -10,10 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from references import reference
+from stores import contents, files_capped_at
 
 import diffgal as dg
+from diffgal.grids import settings as grid_settings
 from diffgal.grids.layout import Layout
-from diffgal.io import grid_formats
+from diffgal.io import grid_formats, grid_store
 
 MASSES, REDSHIFTS = np.linspace(9, 11.5, 11), np.array([0.0, 1.0, 2.0])
 FIT = Path(__file__).parents[1] / "inference" / "fit_v1.json"
@@ -22,11 +26,6 @@ FIT = Path(__file__).parents[1] / "inference" / "fit_v1.json"
 def small_grid(path=None, **settings):
     """Three blocks of four masses, of which the last is short."""
     return dg.track_grid(MASSES, REDSHIFTS, path=path, block_points=12, **settings)
-
-
-def contents(path):
-    files = [path] if path.is_file() else path.rglob("*")
-    return {file.relative_to(path): file.read_bytes() for file in files if file.is_file()}
 
 
 def assert_meets_reference(grid):
@@ -97,28 +96,108 @@ def test_blocks_cover_the_grid_once_within_their_budget(shape, points, reduced):
     assert 3 * np.prod(layout.block[-2:]) <= max(points, 3) if reduced else np.prod(layout.block) <= points
 
 
-@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
-def test_a_full_disk_loses_no_finished_block(tmp_path, monkeypatch, name):
-    whole, path = tmp_path / f"whole-{name}", tmp_path / name
-    small_grid(whole).close()
-
+def fill_the_disk_after_one_block(path, monkeypatch):
     def fill_up(_):
-        if list(tmp_path.glob("*.partial/done/*")):
+        if list(path.parent.glob("*.partial/done/*")):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr(grid_formats, "flush_to_disk", fill_up)
         with pytest.raises(OSError, match="make room and repeat"):
             small_grid(path)
-    assert not path.exists()
-    with pytest.raises(dg.InputError, match="another unfinished run"):
-        small_grid(path, cosmo=dg.Cosmology(h=0.7))
 
+
+@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
+def test_a_full_disk_loses_no_finished_block(tmp_path, monkeypatch, name):
+    whole, path = tmp_path / f"whole-{name}", tmp_path / name
+    small_grid(whole).close()
+    fill_the_disk_after_one_block(path, monkeypatch)
+    assert not path.exists()
+    with pytest.raises(dg.InputError, match=r"another unfinished run, with h = 0.678, not 0.7;"):
+        small_grid(path, cosmo=dg.Cosmology(h=0.7))
+    with pytest.raises(dg.InputError, match="another unfinished run, with other axes"):
+        dg.track_grid(MASSES + 0.1, REDSHIFTS, path=path, block_points=12)
+
+    (tmp_path / f"{name}.partial" / "done" / ".DS_Store").touch()
     flushed = []
     monkeypatch.setattr(grid_formats, "flush_to_disk", flushed.append)
     small_grid(path).close()
     assert contents(path) == contents(whole)
     assert len(flushed) == 2 * (5 if name == "grid.zarr" else 1)
+
+
+@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
+def test_a_block_whose_write_failed_is_not_marked_as_done(tmp_path, monkeypatch, name):
+    whole, path = tmp_path / f"whole-{name}", tmp_path / name
+    small_grid(whole).close()
+    with (
+        pytest.raises(OSError, match="make room and repeat"),
+        monkeypatch.context() as patch,
+        ExitStack() as caps,
+    ):
+
+        def cap_once_begun(_):
+            if list(tmp_path.glob("*.partial/job")):
+                caps.enter_context(files_capped_at(1))
+
+        patch.setattr(grid_formats, "flush_to_disk", cap_once_begun)
+        small_grid(path)
+    small_grid(path).close()
+    assert contents(path) == contents(whole)
+
+
+def test_a_netcdf_file_over_the_systems_limit_is_refused_at_once(tmp_path):
+    with pytest.raises(dg.InputError, match=r"one file of 26.* MB.* write \.zarr"), files_capped_at(10**7):
+        dg.track_grid(np.full(10**4, 10.0), np.ones(100), path=tmp_path / "grid.nc")
+    assert not list(tmp_path.iterdir())
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 6), st.integers(1, 6)), min_size=2, max_size=4),
+    st.sampled_from(["f4", "f8", "bool"]),
+    st.sampled_from([1, 100, 10**5]),
+)
+def test_netcdf_blocks_land_where_xarray_looks_for_them(tmp_path_factory, sizes, dtype, patch_bytes):
+    axes = {f"axis{number}": np.arange(length) for number, (length, _) in enumerate(sizes)}
+    layout, path = Layout(axes, tuple(block for _, block in sizes)), tmp_path_factory.mktemp("nc") / "grid.nc"
+    values = np.random.default_rng(0).integers(3, size=layout.shape).astype(dtype)
+    schema = grid_formats.Schema(axes, layout.block, {"values": values.dtype}, {}, {})
+    grid_formats.create_netcdf(path, schema)
+    with pytest.MonkeyPatch.context() as patch, grid_formats.netcdf_writer(path, schema) as write:
+        patch.setattr(grid_formats, "_PATCH_BYTES", patch_bytes)
+        for region in reversed(list(layout.regions())):
+            write(region, {"values": values[region]})
+    assert_array_equal(xarray.load_dataset(path)["values"], values, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("upgrade", "cause"),
+    [
+        ("release", rf"begun by diffgal {dg.__version__}, .* this one's \(9.9\)"),
+        ("revision", "begun by another revision"),
+        ("from 0.1.0", r"begun by .*diffgal 0.1.0"),
+    ],
+)
+def test_two_versions_never_share_a_grid(tmp_path, monkeypatch, upgrade, cause):
+    fill_the_disk_after_one_block(tmp_path / "grid.zarr", monkeypatch)
+    if upgrade == "release":
+        monkeypatch.setattr(grid_settings, "__version__", "9.9")
+    elif upgrade == "revision":
+        monkeypatch.setattr(grid_store, "source_digest", lambda: "other code")
+    else:
+        record = ["float64-0123", {"diffgal": "0.1.0", "kind": "intrinsic"}]
+        (tmp_path / "grid.zarr.partial" / "job").write_text(json.dumps(record))
+    before = contents(tmp_path)
+    with pytest.raises(dg.InputError, match=rf"{cause}.* its 1 finished block"):
+        small_grid(tmp_path / "grid.zarr")
+    assert contents(tmp_path) == before
+
+
+def test_a_grid_does_not_replace_its_posterior(cli):
+    path = Path(shutil.copy(FIT.with_name("posterior_v1.nc"), "run.nc"))
+    outcome = cli("tracks", "--gsmf", path, "-o", path)
+    assert outcome.status == 2 and "is a posterior, whose draws would be lost" in outcome.err
+    assert contents(path) == contents(FIT.with_name("posterior_v1.nc"))
 
 
 def test_only_a_grid_is_replaced(tmp_path):
