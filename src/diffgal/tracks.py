@@ -17,9 +17,6 @@ from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, nan_unless,
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.tables import confine_redshift
 
-# With its tables made beforehand, a block can be small enough to stay in the cache.
-_TABULATED_BLOCK = 1 << 18
-
 
 class Track(eqx.Module):
     """Median histories. Each array has the shape that `log_mstar0`, `z` and `z0` broadcast to.
@@ -125,19 +122,15 @@ def track(
     """
     points = as_float(log_mstar0), as_float(z), as_float(z0)
     chain = Chain(*track_ingredients(gsmf, link, cosmo), may_descend(*points[1:]))
-    chain = chain.tabulated(*points) if all(map(on_host, points)) else chain
-    return (_follow_tables if chain.tables else follow)(*points, chain)
+    return follow(*points, chain)
 
 
-def _follow(log_mstar0: Array, z: Array, z0: Array, chain: Chain) -> Track:
+@pointwise
+def follow(log_mstar0: Array, z: Array, z0: Array, chain: Chain) -> Track:
     log_mstar, log_n, log_mhalo = chain.values(log_mstar0, z, z0)
     valid, fraction = ~jnp.isnan(log_mstar), chain.halos.cosmo.baryon_fraction
     extrapolated = valid & chain.extrapolated(log_mstar0, log_mstar, z, z0)
     return Track(log_mstar, log_n, log_mhalo, valid, extrapolated, fraction, chain.gsmf.kind)
-
-
-follow = pointwise(_follow)
-_follow_tables = pointwise(_follow, _TABULATED_BLOCK)
 
 
 def growth_rate(

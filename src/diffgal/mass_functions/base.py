@@ -23,6 +23,7 @@ KINDS = ("intrinsic", "true", "observed")
 STELLAR_MASSES = Lattice(0.0, 15.0, 376)
 
 _ORDINARY_LOG_MASS = 9.0
+_USUAL_RANKS = Lattice(-12.0, 3.0, 301)
 
 _Method = Callable[[Any, Numeric, Numeric], Array]
 
@@ -106,7 +107,7 @@ class MassFunction(eqx.Module):
     @pointwise
     def log_mass(self, log_n: Numeric, z: Numeric) -> Array:
         """The mass of a rank, log10 Msun; NaN if no mass has that rank."""
-        return self._ranks(z, point_count(log_n, z)).invert(log_n)
+        return self._ranks(z, point_count(log_n, z)).invert_many(log_n, _USUAL_RANKS)
 
     def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
         """Where a mass or a redshift is outside the calibrated range."""

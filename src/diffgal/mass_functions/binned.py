@@ -13,7 +13,7 @@ from diffgal.errors import InputError
 from diffgal.mass_functions.base import MassFunction
 from diffgal.mass_functions.schechter import log_schechter
 from diffgal.numerics.arrays import Numeric, as_float, log10_sum, stored
-from diffgal.numerics.interpolation import cubic, take
+from diffgal.numerics.interpolation import Lattice, cubic, take
 from diffgal.numerics.quadrature import log_integral_above
 from diffgal.numerics.tables import Table, confine_redshift
 
@@ -46,6 +46,9 @@ class _TableOfBins(Table):
     def _rows(self) -> tuple[Array, tuple[int, ...], tuple[Array, ...]]:
         below, share = bracket(self.centres, confine_redshift(self.z)[0])
         return 4 * self.lattice.count * below, (self.lattice.count,), (3 * share,)
+
+    def invert_many(self, target: Array, targets: Lattice) -> Array:
+        return self.invert(target)  # Its rows are not on a lattice, so their error can't be estimated.
 
 
 class BinnedSchechter(MassFunction):

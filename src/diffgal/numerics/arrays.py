@@ -73,8 +73,8 @@ def nan_unless(good: Array, value: Array) -> Array:
 def stored(value: Array) -> Array:
     """The same values, which XLA will compute once instead of again inside each look-up that reads them.
 
-    Its CPU compiler copies cheap arithmetic into every consumer. In JAX 0.10 it ignores the barrier, but never
-    copies a division; in 0.12 it is the other way round.
+    Its CPU compiler copies cheap arithmetic into every consumer. In JAX 0.10 it ignores the barrier, but
+    never copies a division; in 0.12 it is the other way round.
     """
     return jax.lax.optimization_barrier(value / jnp.where(jnp.isnan(value), 2, 1))
 

@@ -1,38 +1,32 @@
-"""Call a compiled, elementwise function on host arrays of any length, with few compilations.
+"""Call a compiled, elementwise function on arrays of any length, with few compilations.
 
 The leading axis is padded with NaN to a standard length. On a CPU, long calls also run in blocks, whose
-memory the allocator reuses: faulting in fresh pages costs XLA more than the arithmetic does. Each core
-takes whole blocks, which is faster than sharing each of a program's many short loops.
+memory the allocator reuses: faulting in fresh pages costs XLA more than the arithmetic does.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from diffgal.numerics.arrays import is_traced, on_host
 from diffgal.numerics.cores import usable_cores
+from diffgal.numerics.hoisting import hoisted
+from diffgal.numerics.parts import in_parts
 
 _SHORT_LENGTHS = (16, 128, 256, 8192, 65536)
-BLOCK_POINTS = 1 << 20
-ON_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_COLUMN_BLOCK = 1 << 17
+# A grid needs little workspace. With this many masses, each redshift is worth its own row of a table.
+_GRID_BLOCKS, _GRID_ROWS = (1 << 19, 1 << 22), 512
+# Under `jit`, shorter columns gain less from blocks than their gradients lose by computing them twice.
+_LONGEST_TRACED = 1 << 20
 
-
-@dataclass(frozen=True)
-class Program:
-    """A jitted function of `(*fixed, arrays)`, and the same compiled with the options `ON_ONE_CORE`."""
-
-    on_all_cores: Any
-    on_one_core: Any
-    fixed: tuple[Any, ...]
-
-    def __call__(self, arrays: Sequence[Any]) -> Any:
-        return self.on_all_cores(*self.fixed, arrays)
+Arrays = Sequence[Any]
 
 
 def standard_length(rows: int, width: int = 1) -> int:
@@ -44,6 +38,10 @@ def standard_length(rows: int, width: int = 1) -> int:
     return -(-rows // step) * step
 
 
+def _block_length(width: int) -> int:
+    return _COLUMN_BLOCK if width == 1 else -(-int(np.clip(_GRID_ROWS * width, *_GRID_BLOCKS)) // width)
+
+
 def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """JAX takes a NumPy array without copying it only if it is aligned to 64 bytes."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
@@ -52,72 +50,103 @@ def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return spare[start : start + size].view(dtype).reshape(shape)
 
 
-def _padded(array: np.ndarray, length: int) -> np.ndarray:
-    padded = _aligned_empty((length, *array.shape[1:]), array.dtype)
-    padded[: len(array)] = array
-    padded[len(array) :] = np.nan
+def _padded(array: Any, start: int, length: int) -> np.ndarray:
+    part = np.asarray(array)[start : start + length]
+    padded = _aligned_empty((length, *part.shape[1:]), part.dtype)
+    padded[: len(part)] = part
+    padded[len(part) :] = np.nan
     return padded
 
 
-def _block(arrays: Sequence[Any], shape: tuple[int, ...], start: int, length: int) -> list[Any]:
-    return [
-        _padded(np.asarray(array)[start : start + length], length)
-        if array.ndim == len(shape) and len(array) == shape[0]
-        else array
-        for array in arrays
-    ]
+def _has_rows(array: Any, shape: tuple[int, ...], rows: int) -> bool:
+    return array.ndim >= len(shape) and array.shape[0] == rows
 
 
-def _has_rows(result: Any, shape: tuple[int, ...], length: int) -> bool:
-    return result.ndim >= len(shape) and result.shape[0] == length
+def of_block(function: Callable[..., Any], shared: Arrays, block: Arrays) -> Partial:
+    """`function` of blocks like this one, which take the places of None among the `shared` arguments."""
+
+    def with_shared(*block: Any) -> Any:
+        given = iter(block)
+        return function(*(next(given) if array is None else array for array in shared))
+
+    return hoisted(with_shared, block)
 
 
-def _in_one_block(program: Program, arrays: Sequence[Any], shape: tuple[int, ...], length: int) -> Any:
+def _apply(function: Partial, block: Arrays) -> Any:
+    return function(*block)
+
+
+_on_all_cores = jax.jit(_apply)
+# A core for each block is faster than all cores sharing each of its many short loops.
+_on_one_core = jax.jit(_apply, compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"})
+
+
+def _in_one_block(call: Callable[[Arrays], Any], arrays: Arrays, shape: tuple[int, ...], length: int) -> Any:
     def trim(result: Any) -> Any:
         if not _has_rows(result, shape, length):
             return result
         # Slicing in JAX would compile a program for each length.
         return jax.device_put(np.asarray(result)[: shape[0]]) if on_host(result) else result[: shape[0]]
 
-    return jax.tree.map(trim, program(_block(arrays, shape, 0, length)))
+    padded = [_padded(array, 0, length) if _has_rows(array, shape, shape[0]) else array for array in arrays]
+    return jax.tree.map(trim, call(padded))
 
 
-def _in_blocks(program: Program, arrays: Sequence[Any], shape: tuple[int, ...], length: int) -> Any:
+def _apart(arrays: Arrays, shape: tuple[int, ...]) -> tuple[Arrays, Arrays]:
+    """The arrays with None for each that has the leading axis; and those."""
+    shared = [None if _has_rows(array, shape, shape[0]) else array for array in arrays]
+    return shared, [array for array, kept in zip(arrays, shared, strict=True) if kept is None]
+
+
+def _in_blocks(prepare: Callable[[Arrays, Arrays], Partial], arrays: Arrays, shape: tuple[int, ...]) -> Any:
+    (shared, long), length = _apart(arrays, shape), _block_length(math.prod(shape[1:]))
     starts, cores = range(0, shape[0], length), usable_cores()
-    jitted = program.on_one_core if len(starts) >= cores else program.on_all_cores
-    layout, structure = jax.tree.flatten(jitted.eval_shape(*program.fixed, _block(arrays, shape, 0, length)))
+    example = [_padded(array, 0, length) for array in long]
+    function = prepare(shared, example)
+    apply = _on_one_core if len(starts) >= cores or len(shape) == 1 else _on_all_cores
+    layout, structure = jax.tree.flatten(apply.eval_shape(function, example))
     whole = {
         index: _aligned_empty((shape[0], *each.shape[1:]), each.dtype)
         for index, each in enumerate(layout)
         if _has_rows(each, shape, length)
     }
-    float64, device = jax.config.jax_enable_x64, jax.config.jax_default_device  # type: ignore[attr-defined]
+    float64 = jax.dtypes.canonicalize_dtype(float) == np.float64
 
     def fill(start: int) -> dict[int, Any]:
-        with jax.enable_x64(float64), jax.default_device(device):  # These settings belong to a thread.
-            results = jax.tree.leaves(jitted(*program.fixed, _block(arrays, shape, start, length)))
+        with jax.enable_x64(float64):  # The setting belongs to a thread.
+            results = jax.tree.leaves(apply(function, [_padded(array, start, length) for array in long]))
         for index, target in whole.items():
             target[start : start + length] = np.asarray(results[index])[: shape[0] - start]
         return {index: result for index, result in enumerate(results) if index not in whole}
 
     # Neighbouring blocks would wait for each other's pages.
-    apart = sorted(starts, key=lambda start: start // length % -(-len(starts) // cores))
+    scattered = sorted(starts, key=lambda start: start // length % -(-len(starts) // cores))
     with ThreadPoolExecutor(cores) as pool:
-        *_, shared = pool.map(fill, apart)
-    leaves = shared | jax.device_put(whole)
-    return structure.unflatten(leaves[index] for index in range(len(layout)))
+        *_, others = pool.map(fill, scattered)
+    leaves = others | jax.device_put(whole)
+    return jax.tree.unflatten(structure, [leaves[index] for index in range(len(layout))])
 
 
-def call_in_blocks(program: Program, arrays: Sequence[Any], points: int) -> Any:
-    """`program(arrays)`, about this many points at a time."""
+def call_in_blocks(
+    call: Callable[[Arrays], Any], prepare: Callable[[Arrays, Arrays], Partial], arrays: Arrays
+) -> Any:
+    """`call(arrays)`, a compiled function; `prepare` is its compiled `of_block`."""
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    if not shape or 0 in shape or shape[0] == 1 or not all(map(on_host, arrays)) or is_traced(program.fixed):
-        return program(arrays)
+    if not shape or 0 in shape or shape[0] == 1 or not all(map(on_host, arrays)):
+        return call(arrays)
     rows, width = shape[0], math.prod(shape[1:])
-    blocks = -(-rows * width // points) if jax.default_backend() == "cpu" else 1
-    length = standard_length(-(-rows // blocks), width)
-    if length > rows:
-        return _in_one_block(program, arrays, shape, length)
     # Under a caller's `jit` even constant arguments give traced results, which can't be copied out.
-    whole = length == rows or is_traced(jnp.zeros(()))
-    return program(arrays) if whole else _in_blocks(program, arrays, shape, length)
+    if 2 * rows > _block_length(width) and jax.default_backend() == "cpu":
+        return call(arrays) if is_traced(jnp.zeros(())) else _in_blocks(prepare, arrays, shape)
+    length = standard_length(rows, width)
+    return call(arrays) if length == rows else _in_one_block(call, arrays, shape, length)
+
+
+def trace_in_blocks(function: Callable[..., Any], arrays: Arrays) -> Any:
+    """`function(*arrays)` under `jit`, where a lone CPU takes long columns in blocks too."""
+    shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    if len(shape) != 1 or shape[0] <= _LONGEST_TRACED or [each.platform for each in jax.devices()] != ["cpu"]:
+        return function(*arrays)
+    (shared, long), parts = _apart(arrays, shape), -(-shape[0] // _COLUMN_BLOCK)
+    example = [column[: -(-shape[0] // parts)] for column in long]
+    return in_parts(of_block(function, shared, example), long, parts)

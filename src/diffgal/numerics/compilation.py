@@ -7,10 +7,12 @@ from typing import Any, TypeVar, cast
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from diffgal.numerics.arrays import as_float, fresh
-from diffgal.numerics.blocks import BLOCK_POINTS, ON_ONE_CORE, Program, call_in_blocks
+from diffgal.numerics.arrays import as_float, fresh, is_traced
+from diffgal.numerics.blocks import call_in_blocks, of_block, trace_in_blocks
+from diffgal.numerics.hoisting import BEING_HOISTED
 from diffgal.numerics.sharded import call_sharded, is_explicitly_sharded
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,22 +56,28 @@ def compiled(function: F) -> F:
     return cast(F, call)
 
 
-def pointwise(function: F, block_points: int = BLOCK_POINTS) -> F:
+def pointwise(function: F) -> F:
     """Compile a function that treats each element of its broadcast array arguments alone.
 
     Arguments other than modules become float arrays. A catalogue of a new length seldom compiles anew.
-    On a CPU, long calls run `block_points` at a time, and build any tables again for each block.
     """
 
-    def run(static: _Static, traced: list[Any], arrays: list[Any]) -> Any:
+    def of_arrays(static: _Static, traced: list[Any], *arrays: Any) -> Any:
         given = iter(arrays)
-        values = [next(given) if module is None else module for module in _join(static, traced)]
-        sharded = any(map(is_explicitly_sharded, arrays))
-        return call_sharded(function, values) if sharded else function(*values)
+        return function(*(next(given) if module is None else module for module in _join(static, traced)))
+
+    def run(static: _Static, traced: list[Any], arrays: list[Any]) -> Any:
+        bound = functools.partial(of_arrays, static, traced)
+        return (call_sharded if any(map(is_explicitly_sharded, arrays)) else trace_in_blocks)(bound, arrays)
+
+    def prepare(static: _Static, traced: list[Any], shared: list[Any], block: list[Any]) -> Any:
+        return of_block(functools.partial(of_arrays, static, traced), shared, block)
 
     run.__name__ = function.__name__
-    programs = [jax.jit(run, static_argnums=0, compiler_options=options) for options in (None, ON_ONE_CORE)]
-    signature = inspect.signature(function)
+    programs, signature = (
+        [jax.jit(each, static_argnums=0) for each in (run, prepare)],
+        inspect.signature(function),
+    )
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -77,10 +85,12 @@ def pointwise(function: F, block_points: int = BLOCK_POINTS) -> F:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = bound.args
-        # Taken apart once, and not again for each block.
         modules = _split([arg if isinstance(arg, eqx.Module) else None for arg in args])
         arrays = [as_float(arg) for arg in args if not isinstance(arg, eqx.Module)]
         arrays = [fresh(array) if type(array) is np.ndarray else array for array in arrays]
-        return call_in_blocks(Program(programs[0], programs[1], modules), arrays, block_points)
+        if BEING_HOISTED.get():
+            return of_arrays(*modules, *map(jnp.asarray, arrays))
+        whole, blockwise = (functools.partial(program, *modules) for program in programs)
+        return whole(arrays) if is_traced(modules[1]) else call_in_blocks(whole, blockwise, arrays)
 
     return cast(F, call)

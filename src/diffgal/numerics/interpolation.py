@@ -13,6 +13,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from diffgal.numerics.arrays import stored
+from diffgal.numerics.parts import flattened, in_parts
 
 _UNCHUNKED_POINTS = 1 << 18
 _CHUNKS = 32
@@ -73,7 +74,7 @@ def _blend(
 ) -> Array:
     corners = len(values) - 3 * sum(strides) + (strides[slope_axis] if slope_axis >= 0 else 0)
     if index.size > len(values):
-        # In JAX 0.10 a table with one reader is computed anew for each point, unless it is a scatter's result.
+        # JAX 0.10 computes a table with one reader anew for each point, unless it comes from a scatter.
         values = values.at[np.arange(2)].add(0, mode="promise_in_bounds")
     # XLA clamps each index that it reads, so shift the table and keep one index.
     index, offsets = index.astype(int), _over_trailing_axes(offsets, values)
@@ -110,16 +111,12 @@ def _blend_in_chunks(
     """A blend whose transpose scatters from the cache, and not from 4^axes full-size arrays."""
     if index.size * math.prod(values.shape[1:]) <= _UNCHUNKED_POINTS:
         return _transposable_blend(strides, values, index, offsets)
-
-    def chunked(array: Array) -> Array:
-        flat = jnp.broadcast_to(array, index.shape).ravel()
-        return jnp.pad(flat, (0, -index.size % _CHUNKS)).reshape(_CHUNKS, -1)
-
-    chunks = jax.lax.map(
-        jax.checkpoint(lambda part: _transposable_blend(strides, values, *part)),
-        jax.tree.map(chunked, (index, offsets)),
+    parts = in_parts(
+        lambda index, *offsets: _transposable_blend(strides, values, index, offsets),
+        flattened(index, *offsets),
+        _CHUNKS,
     )
-    return chunks.reshape(-1, *values.shape[1:])[: index.size].reshape(index.shape + values.shape[1:])
+    return parts.reshape(index.shape + values.shape[1:])
 
 
 def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:

@@ -5,12 +5,12 @@ their own row. A catalogue with a redshift for every galaxy gets the rows of a f
 so that no element's result depends on its neighbours.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +18,7 @@ from jax import Array
 
 from diffgal.numerics.arrays import confine, finite, nan_unless, stored
 from diffgal.numerics.interpolation import Lattice, cubic, interpolate, look_up, take
+from diffgal.numerics.parts import fill_in
 from diffgal.numerics.roots import solve_monotonic
 
 MAX_REDSHIFT = 30.0
@@ -26,6 +27,9 @@ MAX_REDSHIFT = 30.0
 _REDSHIFT_LATTICE = Lattice(1.0, math.sqrt(1 + MAX_REDSHIFT), 160)
 _MAX_OWN_ROWS = 256
 _TOLERANCE_DEX = 0.005
+_INVERSE_TOLERANCE_DEX = 1e-4
+# Fewer points do not repay compiling a table of roots.
+_FEWEST_INVERTED = 1 << 16
 
 
 def confine_redshift(z: Array) -> tuple[Array, Array]:
@@ -82,21 +86,6 @@ class Table:
         first, t = _REDSHIFT_LATTICE.stencil(jnp.sqrt(1 + confine_redshift(self.z)[0]))
         return count * first, (count,), (t,)
 
-    def _at_node(self, node: Array) -> Array:
-        start, strides, offsets = self._rows()
-        return look_up(strides, self.values.ravel(), start + node, offsets)
-
-    def _exceeds(self, node: Array, target: Array) -> Array:
-        value = self._at_node(node)
-        if not self.own_rows:
-            # Negative weights may flip a stand-in's sign, which would mislead the search.
-            corner = self._rows()[0] + node
-            ends = take(self.values.ravel(), corner) + take(
-                self.values.ravel(), corner + 3 * self.lattice.count
-            )
-            value = jnp.where(_is_defined(value), value, ends)
-        return value > target
-
     def _on_grid(self, x: Array) -> Array:
         """Masses and redshifts on separate axes: each mass reads four whole columns."""
         rank = max(x.ndim, self.z.ndim)
@@ -122,36 +111,50 @@ class Table:
 
     def invert(self, target: Array) -> Array:
         """The x at which a falling function takes the target value; NaN if it never does."""
-        target, known = finite(target)
-        known = known & confine_redshift(self.z)[1]
-        count = self.lattice.count
-        rounds = (count - 2).bit_length()
+        target = nan_unless(confine_redshift(self.z)[1], target)
+        start, _, offsets = self._rows()
+        return _search(self.values, self.lattice, target, start, *offsets)
 
-        def narrow(level: int, cell: Array) -> Array:
-            probe = jnp.minimum(cell + jnp.int32(1 << (rounds - 1) >> level), count - 2)
-            return jnp.where(self._exceeds(probe, target), probe, cell)
-
-        start = jnp.zeros(jnp.broadcast_shapes(target.shape, self.z.shape), jnp.int32)
-        cell = jax.lax.fori_loop(0, rounds, narrow, start)
-        first = jnp.clip(cell - 1, 0, count - 4)
-        around = [stored(self._at_node(first + node)) for node in range(4)]
-        for value in around:
-            known = known & _is_defined(value)
-        excess = [jnp.where(known, value - target, 1) for value in around]
-        t = solve_monotonic(lambda t: cubic(excess, t), cell - first, cell - first + 1, steps=3)
-        return stored(self.lattice.low + (first + t) * self.lattice.step)
+    def invert_many(self, target: Array, targets: Lattice) -> Array:
+        """`invert`, through a table of it on the lattice `targets` wherever that is cheaper and as good."""
+        rows, (start, _, offsets) = len(self.values), self._rows()
+        if point_count(target, self.z) <= max(_FEWEST_INVERTED, 1.3 * rows * targets.count):
+            return self.invert(target)
+        roots = Table(self.values, self.lattice, jnp.zeros((rows, 1)), True).invert(targets.nodes)
+        error = _cubic_error(roots, 1) + (0 if self.own_rows else _cubic_error(roots, 0))
+        roots = stored(jnp.where(error < _INVERSE_TOLERANCE_DEX, roots, _undefined(roots.dtype)))
+        found = Table(roots, targets, self.z, self.own_rows)(target)
+        missing = jnp.isnan(found) & jnp.isfinite(target) & confine_redshift(self.z)[1]
+        search = functools.partial(_search, self.values, self.lattice)
+        return fill_in(found, missing, search, (target, start, *offsets))
 
 
-def _rows(on_lattice: Callable[[Array], Any], lattice: Lattice, z: Array | None) -> Any:
-    """The values of tables at these redshifts, or with None at those of the lattice."""
-    rows = jnp.minimum(_REDSHIFT_LATTICE.nodes**2 - 1, MAX_REDSHIFT) if z is None else confine_redshift(z)[0]
+def _search(values: Array, lattice: Lattice, target: Array, start: Array, *offsets: Array) -> Array:
+    """`Table.invert`, given where each target's rows start in the flattened values, and its offset."""
+    (target, known), count, flat = finite(target), lattice.count, values.ravel()
+    rounds = (count - 2).bit_length()
 
-    def storable(values: Array) -> Array:
-        # -inf stays below, and NaN above, every real value, as a falling count would have them.
-        values, huge = jnp.broadcast_to(values, (rows.size, lattice.count)), _undefined(values.dtype)
-        return stored(jnp.where(jnp.isfinite(values), values, jnp.where(values == -jnp.inf, -huge, huge)))
+    def at_node(node: Array) -> Array:
+        return look_up((count,) * len(offsets), flat, start + node, offsets)
 
-    return jax.tree.map(storable, on_lattice(rows.reshape(-1, 1)))
+    def narrow(level: int, cell: Array) -> Array:
+        probe = jnp.minimum(cell + jnp.int32(1 << (rounds - 1) >> level), count - 2)
+        value = at_node(probe)
+        if offsets:
+            # Negative weights may flip a stand-in's sign, which would mislead the search.
+            ends = take(flat, start + probe) + take(flat, start + probe + 3 * count)
+            value = jnp.where(_is_defined(value), value, ends)
+        return jnp.where(value > target, probe, cell)
+
+    shape = jnp.broadcast_shapes(target.shape, start.shape)
+    cell = jax.lax.fori_loop(0, rounds, narrow, jnp.zeros(shape, jnp.int32))
+    first = jnp.clip(cell - 1, 0, count - 4)
+    around = [stored(at_node(first + node)) for node in range(4)]
+    for value in around:
+        known = known & _is_defined(value)
+    excess = [jnp.where(known, value - target, 1) for value in around]
+    t = solve_monotonic(lambda t: cubic(excess, t), cell - first, cell - first + 1, steps=3)
+    return stored(lattice.low + (first + t) * lattice.step)
 
 
 def tabulate(on_lattice: Callable[[Array], Any], lattice: Lattice, z: Array, points: int) -> Any:
@@ -160,42 +163,33 @@ def tabulate(on_lattice: Callable[[Array], Any], lattice: Lattice, z: Array, poi
     `on_lattice` takes redshifts of shape (rows, 1) and gives values that broadcast to (rows, nodes).
     """
     own_rows = has_own_rows(z, lattice, points)
-    values = _rows(on_lattice, lattice, z if own_rows else None)
-    return jax.tree.map(lambda values: Table(values, lattice, z, own_rows), values)
+    rows = confine_redshift(z)[0] if own_rows else jnp.minimum(_REDSHIFT_LATTICE.nodes**2 - 1, MAX_REDSHIFT)
+
+    def table(values: Array) -> Table:
+        # -inf stays below, and NaN above, every real value, as a falling count would have them.
+        values, huge = jnp.broadcast_to(values, (rows.size, lattice.count)), _undefined(values.dtype)
+        values = jnp.where(jnp.isfinite(values), values, jnp.where(values == -jnp.inf, -huge, huge))
+        return Table(stored(values), lattice, z, own_rows)
+
+    return jax.tree.map(table, on_lattice(rows.reshape(-1, 1)))
+
+
+def _cubic_error(values: Array, axis: int) -> Array:
+    """How far a cubic may miss near each node, from the fourth difference. The two at each end get none."""
+    error = 3 / 128 * jnp.abs(jnp.diff(jax.lax.stop_gradient(values), n=4, axis=axis))
+    return jnp.pad(error, [(2, 2) if each == axis else (0, 0) for each in range(values.ndim)])
 
 
 def _where_resolved(values: Array) -> Array:
-    """NaN wherever the fourth difference says that a cubic would misrepresent the values."""
-    error = 3 / 128 * jnp.abs(jnp.diff(jax.lax.stop_gradient(values), n=4, axis=-1))
-    error = jnp.pad(error, [(0, 0)] * (values.ndim - 1) + [(2, 2)])
+    """NaN wherever a cubic would misrepresent the values."""
+    error = _cubic_error(values, values.ndim - 1)
     return jnp.where(error > _TOLERANCE_DEX * jnp.maximum(1, jnp.abs(values) / 20), jnp.nan, values)
 
 
-class Tabulated(eqx.Module):
-    """A smooth `function(x, z)`, or a tuple of them, as tables that can be passed between compiled calls."""
-
-    values: Any
-    lattice: Lattice = eqx.field(static=True)
-    own_rows: bool = eqx.field(static=True)
-
-    @classmethod
-    def of(cls, function: Callable[[Array, Array], Any], lattice: Lattice, z: Array | None) -> "Tabulated":
-        """With a row for each z, which every look-up must then repeat; or with None, for any redshifts."""
-        values = _rows(lambda z: jax.tree.map(_where_resolved, function(lattice.nodes, z)), lattice, z)
-        return cls(values, lattice, z is not None)
-
-    def __call__(self, x: Array, z: Array) -> Any:
-        return jax.tree.map(lambda values: Table(values, self.lattice, z, self.own_rows)(x), self.values)
-
-
-def worth_a_table(lattice: Lattice, z: Array, points: int) -> bool:
-    """Whether a table has fewer nodes than there are points."""
-    return points > lattice.count * (z.size if has_own_rows(z, lattice, points) else _REDSHIFT_LATTICE.count)
-
-
 def evaluate(function: Callable[[Array, Array], Any], lattice: Lattice, x: Array, z: Array) -> Any:
-    """A costly, smooth `function(x, z)`: through a table, if that is cheaper."""
+    """A costly, smooth `function(x, z)`, or a tuple of them: through tables, if that is cheaper."""
     points = point_count(x, z)
-    if not worth_a_table(lattice, z, points):
+    if points <= lattice.count * (z.size if has_own_rows(z, lattice, points) else _REDSHIFT_LATTICE.count):
         return function(x, z)
-    return Tabulated.of(function, lattice, z if has_own_rows(z, lattice, points) else None)(x, z)
+    tables = tabulate(lambda z: jax.tree.map(_where_resolved, function(lattice.nodes, z)), lattice, z, points)
+    return jax.tree.map(lambda table: table(x), tables)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffgal.chain import Chain
 from diffgal.errors import InputError
 from diffgal.links import HaloLink
 from diffgal.links.base import score_of
@@ -90,13 +91,11 @@ def type_tracks(
     tabulated = tabulate_ranks(halos_alone, log_n0, z, z0)
     fraction_and_flag = _quiescent_fraction(gsmf, log_mstar0, z0) if fraction is None else (fraction, False)
     log_mhalo0 = halos.halos.log_mass(log_n0, z0)
-    centre = (_either_way if may_descend(z, z0) else HaloLink.halo_mass)(halos, log_mhalo0, z, z0)
+    centre = _halo_at(Chain(gsmf, halos, halos, may_descend(z, z0)), log_mhalo0, z, z0)
     return _type_tracks(log_mstar0, log_mhalo0, centre, *fraction_and_flag, gsmf, halos, *tabulated)
 
 
-@pointwise
-def _either_way(link: HaloLink, log_mhalo0: Array, z: Array, z0: Array) -> Array:
-    return jnp.where(z >= z0, link.halo_mass(log_mhalo0, z, z0), link.descendant_halo_mass(log_mhalo0, z, z0))
+_halo_at = pointwise(Chain.halo_at)
 
 
 @pointwise

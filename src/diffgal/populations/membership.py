@@ -1,7 +1,6 @@
 """Each galaxy's probability of being the progenitor or descendant (Wellons & Torrey 2017, eq. 2)."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -28,7 +27,6 @@ _SQUEEZED = Lattice(-7.5, 7.5, 129)
 # Among galaxies rarer than one in a Gpc^3, a far tail is not resolved. Divided by n, it would let one
 # impossible row outweigh a whole catalogue, so there a density (per dex of rank) this low counts as zero.
 _RAREST, _FAINTEST = -9.0, 1e-4
-_PART_ROWS = 1 << 19
 
 
 class _Densities(eqx.Module):
@@ -67,7 +65,8 @@ class Membership(eqx.Module):
     extrapolated: Array
 
 
-def _weigh(
+@pointwise
+def _membership(
     log_mstar: Array,
     volume: Array,
     log_mstar0: Array,
@@ -97,30 +96,9 @@ def _weigh(
     )
 
 
-def _in_parts(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    """`function(*arguments)`. The parts of a long column reuse one workspace, which halves the time."""
-    shape = jnp.broadcast_shapes(*(each.shape for each in arguments if eqx.is_array(each)))
-    if len(shape) != 1 or shape[0] <= _PART_ROWS:
-        return function(*arguments)
-    parts = -(-shape[0] // _PART_ROWS)
-    columns = {
-        index: jnp.pad(each, (0, -shape[0] % parts)).reshape(parts, -1)
-        for index, each in enumerate(arguments)
-        if eqx.is_array(each) and each.shape == shape
-    }
-    of_part = jax.checkpoint(lambda part: function(*(dict(enumerate(arguments)) | part).values()))
-    results = jax.lax.map(of_part, columns)
-    return jax.tree.map(lambda result: result.ravel()[: shape[0]], results)
-
-
-@pointwise
-def _membership(*arguments: Any) -> Membership:
-    return _in_parts(_weigh, arguments)
-
-
 @pointwise
 def _probability(*arguments: Any) -> Array:
-    return _in_parts(lambda *part: _weigh(*part).probability, arguments)
+    return _membership(*arguments).probability
 
 
 def checked_volume(volume: Numeric) -> Array:
