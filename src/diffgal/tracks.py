@@ -127,10 +127,9 @@ def track(
 
 @pointwise
 def follow(log_mstar0: Array, z: Array, z0: Array, chain: Chain) -> Track:
-    log_mstar, log_n, log_mhalo = chain.values(log_mstar0, z, z0)
+    log_mstar, log_n, log_mhalo, outside = chain.values(log_mstar0, z, z0)
     valid, fraction = ~jnp.isnan(log_mstar), chain.halos.cosmo.baryon_fraction
-    extrapolated = valid & chain.extrapolated(log_mstar0, log_mstar, z, z0)
-    return Track(log_mstar, log_n, log_mhalo, valid, extrapolated, fraction, chain.gsmf.kind)
+    return Track(log_mstar, log_n, log_mhalo, valid, valid & outside, fraction, chain.gsmf.kind)
 
 
 def growth_rate(

@@ -9,7 +9,7 @@ from jax import Array
 from diffgal.calibration import Calibration
 from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology
 from diffgal.cosmology.variance import HALO_MASSES
-from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless, stored
+from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless, staged, stored
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.elementary import ln
 from diffgal.numerics.tables import confine_redshift, of_redshift
@@ -51,16 +51,16 @@ class HaloHistory(eqx.Module):
         """The same, for finite masses, and a step back of `delta_omega` >= 0 in ω."""
         shift = jnp.log10(h / _SIMULATION_H)
         mu = log_mhalo0 + shift
-        ln_m13 = (
+        ln_m13 = staged(
             self.m13[0] * ln(1 + delta_omega)
             + self.m13[1] * ln(1 + delta_omega / 2)
             + self.m13[2] * delta_omega
         )
         offset, slope, pivot = self.turnover
-        a0 = offset - ln(1 + jnp.exp(LN10 * slope * (pivot - mu))) / LN10
+        a0 = offset - staged(ln(staged(1 + jnp.exp(LN10 * slope * (pivot - mu))))) / LN10
         lateness = jnp.exp(self.sharpness * a0)
         memory = (1 + lateness * jnp.exp(-self.sharpness)) / (
-            1 + lateness * jnp.exp(-self.sharpness / (1 + delta_omega))
+            1 + lateness * staged(jnp.exp(-self.sharpness / (1 + delta_omega)))
         )
         return 13 + ln_m13 / LN10 + (mu - 13) * memory - shift
 

@@ -106,9 +106,9 @@ class HaloLink(Link):
     def descendant_rank(self, log_mhalo0: Array, z: Array, z0: Array) -> Array:
         """The rank of that descendant, for arrays."""
         log_mhalo0, z, z0, good = confine_link_arguments(log_mhalo0, z, z0)
-        probes = np.array([-_PROBE, 0, _PROBE]).reshape(3, *[1] * max(log_mhalo0.ndim, z0.ndim))
-        (lighter, log_n0, heavier), known = finite(self.halos.log_n(log_mhalo0 + probes, z0))
-        good = good & jnp.all(known, axis=0) & (lighter > heavier) & (log_n0 >= RANKS.low) & (z <= z0)
+        probed = [finite(self.halos.log_n(log_mhalo0 + probe, z0)) for probe in (-_PROBE, 0, _PROBE)]
+        (lighter, log_n0, heavier), known = zip(*probed, strict=True)
+        good = good & known[0] & known[1] & known[2] & (lighter > heavier) & (log_n0 >= RANKS.low) & (z <= z0)
         if isinstance(self.spread, ConcentrationSpread):
             return nan_unless(good & (z == z0), log_n0)
         slope = jnp.where(good, (lighter - heavier) / (2 * _PROBE), 1)

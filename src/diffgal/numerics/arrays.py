@@ -11,6 +11,7 @@ from jax import Array
 from diffgal.numerics.elementary import ln
 
 LN10 = math.log(10.0)
+_LONG = 1 << 16
 
 # A number, a sequence or an array of any library; arguments of this type broadcast as in NumPy.
 Numeric = Any
@@ -77,6 +78,21 @@ def stored(value: Array) -> Array:
     never copies a division; in 0.12 it is the other way round.
     """
     return jax.lax.optimization_barrier(value / jnp.where(jnp.isnan(value), 2, 1))
+
+
+def set_apart(value: Array) -> Array:
+    """`stored`, for a value with only one reader, which JAX 0.10 would still merge with it.
+
+    It adds a scatter, which is never merged, and which costs a little compiling.
+    """
+    if not value.ndim or value.dtype == bool:
+        return value
+    return value.at[np.zeros(2, int)].add(0, mode="promise_in_bounds")
+
+
+def staged(value: Array) -> Array:
+    """`set_apart`, if it is long. A CPU overlaps the turns of a short loop, but waits within a long one."""
+    return set_apart(value) if value.size >= _LONG else value
 
 
 def log10_sum(first: Array, *others: Array) -> Array:

@@ -25,6 +25,7 @@ _COLUMN_BLOCK = 1 << 17
 _GRID_BLOCKS, _GRID_ROWS = (1 << 19, 1 << 22), 512
 # Under `jit`, shorter columns gain less from blocks than their gradients lose by computing them twice.
 _LONGEST_TRACED = 1 << 20
+_WORKSPACE_BYTES = 31 << 20
 
 Arrays = Sequence[Any]
 
@@ -119,6 +120,8 @@ def _in_blocks(prepare: Callable[[Arrays, Arrays], Partial], arrays: Arrays, sha
             target[start : start + length] = np.asarray(results[index])[: shape[0] - start]
         return {index: result for index, result in enumerate(results) if index not in whole}
 
+    # Having freed this much at once, glibc keeps each block's memory for the next.
+    np.empty(_WORKSPACE_BYTES, np.uint8)
     # Neighbouring blocks would wait for each other's pages.
     scattered = sorted(starts, key=lambda start: start // length % -(-len(starts) // cores))
     with ThreadPoolExecutor(cores) as pool:

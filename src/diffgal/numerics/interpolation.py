@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
+from jax.lax import GatherDimensionNumbers
 
-from diffgal.numerics.arrays import stored
+from diffgal.numerics.arrays import set_apart, staged, stored
 from diffgal.numerics.parts import flattened, in_parts
 
 _UNCHUNKED_POINTS = 1 << 18
@@ -73,9 +74,7 @@ def _blend(
     strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...], slope_axis: int = -1
 ) -> Array:
     corners = len(values) - 3 * sum(strides) + (strides[slope_axis] if slope_axis >= 0 else 0)
-    if index.size > len(values):
-        # JAX 0.10 computes a table with one reader anew for each point, unless it comes from a scatter.
-        values = values.at[np.arange(2)].add(0, mode="promise_in_bounds")
+    values = set_apart(values) if index.size > len(values) else values
     # XLA clamps each index that it reads, so shift the table and keep one index.
     index, offsets = index.astype(int), _over_trailing_axes(offsets, values)
     return _combine(strides, lambda shift: take(values[shift : shift + corners], index), offsets, slope_axis)
@@ -84,8 +83,21 @@ def _blend(
 def _transposable_blend(
     strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...]
 ) -> Array:
-    """`_blend`, such that its transpose scatters into one table."""
-    return _combine(strides, lambda shift: take(values, index + shift), _over_trailing_axes(offsets, values))
+    """`_blend`, such that its transpose scatters into one table, and four neighbours at a time if it can."""
+    if values.ndim > 1 or strides[-1:] != (1,):
+        return _combine(
+            strides, lambda shift: take(values, index + shift), _over_trailing_axes(offsets, values)
+        )
+    weights, windows = (
+        cubic(list(jnp.eye(4)), offsets[-1][..., None]),
+        GatherDimensionNumbers((index.ndim,), (), (0,)),
+    )
+
+    def along_row(shift: int) -> Array:
+        nodes = jax.lax.gather(values, (index + shift)[..., None], windows, (4,), mode="promise_in_bounds")
+        return jnp.sum(nodes * weights, axis=-1)
+
+    return _combine(strides[:-1], along_row, offsets[:-1])
 
 
 def _over_trailing_axes(offsets: tuple[Array, ...], values: Array) -> tuple[Array, ...]:
@@ -131,7 +143,9 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
     for axis, (stride, offset_dot) in enumerate(zip(strides, offsets_dot, strict=True)):
         if not isinstance(offset_dot, SymbolicZero):
             slope = stored(_blend(strides, stored(values[stride:] - values[:-stride]), index, offsets, axis))
-            terms.append(slope * _over_trailing_axes((offset_dot,), values)[0])
+            terms.append(
+                (staged(slope) if len(strides) > 1 else slope) * _over_trailing_axes((offset_dot,), values)[0]
+            )
     return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
 

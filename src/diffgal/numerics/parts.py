@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from diffgal.numerics.arrays import set_apart
+
 
 def in_parts(function: Callable[..., Any], columns: Sequence[Array], parts: int) -> Any:
     """`function(*columns)`, for columns of one length. Results that are not columns come from one part."""
@@ -20,7 +22,12 @@ def in_parts(function: Callable[..., Any], columns: Sequence[Array], parts: int)
     def joined(result: Array) -> Array:
         return result.reshape(-1, *result.shape[2:])[:rows] if result.shape[1:2] == (length,) else result[0]
 
-    return jax.tree.map(joined, jax.lax.map(jax.checkpoint(lambda part: function(*part)), split))
+    @jax.checkpoint
+    def of_part(part: list[Array]) -> Any:
+        # Loops that are merged with the slicing are neither vectorised nor shared among cores.
+        return jax.tree.map(set_apart, function(*map(set_apart, part)))
+
+    return jax.tree.map(joined, jax.lax.map(of_part, split))
 
 
 def flattened(*arrays: Array) -> list[Array]:

@@ -60,7 +60,8 @@ def log_integral_above(log_density: Array, step: float) -> Array:
     last = np.arange(count) == count - 1
     mean = jnp.where(flat, 1 - rate / 2 + rate**2 / 6, jnp.where(last, 1, -jnp.expm1(-steep)) / steep)
     cells = jnp.exp(jnp.where(drop >= 0, ln_density, ln_density - drop)) * width * mean
-    total = jax.lax.cumsum(cells, axis=cells.ndim - 1, reverse=True)
+    # As a product, which runs and compiles faster than XLA's running sum.
+    total = jnp.matmul(cells, jnp.tri(count, dtype=cells.dtype), precision=jax.lax.Precision.HIGHEST)
 
     # Where the sum would underflow, the density falls so fast that its local slope gives the integral.
     summed = total > (1e-60 if total.dtype == jnp.float64 else 1e-17)
