@@ -15,7 +15,7 @@ rng = np.random.default_rng(0)
 
 def compare(name, ours, theirs, points):
     difference = np.max(np.abs(ours().log_mstar - theirs()[0]))
-    fast, slow = side_by_side(ours, theirs)
+    fast, slow = side_by_side(ours, theirs, repeats=15)
     detail = f"{points / fast:.2g} against {points / slow:.2g} points/s; they differ by {difference:.1g} dex"
     report(name, slow / fast, at_least=3, detail=detail)
 

@@ -1,3 +1,5 @@
+import math
+
 import jax
 import jax.numpy as jnp
 import mpmath
@@ -7,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import CubicSpline
+from scipy.special import ndtr
 
 from diffgal.numerics import blocks
 from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.elementary import ln, normal_cdf, power
 from diffgal.numerics.interpolation import Lattice, interpolate, spline_weights
 from diffgal.numerics.quadrature import integrate, log_integral_above
 from diffgal.numerics.quantiles import quantiles_of
 from diffgal.numerics.roots import solve_monotonic
+from diffgal.numerics.tables import tabulate
 
 LATTICE = Lattice(-1.0, 3.0, 41)
 read = jax.jit(lambda values, x: interpolate(values, LATTICE, x))
@@ -78,17 +83,83 @@ def test_padding_is_bounded(rows, width):
     assert rows <= length <= max(1.25 * rows + 1, 65536 / width)
 
 
-def test_blocks_join_up_and_share_compilations():
+def test_lengths_share_compilations():
     traces = []
 
+    @pointwise
     def product(x, y):
         traces.append(x.shape)
         return x * y, y.sum()
 
-    product, y = pointwise(product, block_points=1 << 17), np.array([1.0, 2.0, 3.0])
-    for rows in (*range(300, 310), 200_001):
+    y = np.array([1.0, 2.0, 3.0])
+    for rows in (*range(300, 310), 200_001, 700_001):
         x = np.arange(float(rows))[:, None]
         found, total = product(x, y)
         assert_array_equal(found, x * y)
         assert total == 6
     assert len(set(traces)) == 2
+
+
+@pytest.mark.parametrize("float64", [True, False])
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
+def test_blocks_share_their_tables(wrap, float64):
+    built = []
+
+    def square(nodes):
+        built.append(nodes)
+        return nodes**2
+
+    @pointwise
+    def table_of_squares(x, scale):
+        nodes = scale * LATTICE.nodes
+        return interpolate(jax.pure_callback(square, nodes, nodes), LATTICE, x)
+
+    x = np.linspace(-1, 3, 1_100_003)
+    with jax.enable_x64(float64):
+        found = wrap(pointwise(lambda x, scale: table_of_squares(x, scale) + 1))(x, 2.0)
+    assert found.dtype == (np.float64 if float64 else np.float32)
+    assert_allclose(found, 4 * x**2 + 1, rtol=1e-5)
+    assert len(built) == 1
+
+
+def test_gradients_pass_through_blocks():
+    cube = pointwise(lambda x, a: interpolate(a * LATTICE.nodes**3, LATTICE, x))
+    x = np.linspace(-1, 3, 1_100_003)
+    by_x, by_a = jax.jit(jax.grad(lambda x, a: cube(x, a).sum(), (0, 1)))(x, 2.0)
+    assert_allclose(by_x, 6 * x**2, atol=1e-9)
+    assert_allclose(by_a, np.sum(x**3))
+
+
+@given(st.floats(1e-300, 1e300) | st.floats(0.5, 2))
+def test_logarithm_meets_the_c_library(x):
+    assert_allclose(ln(np.array(x)), math.log(x), rtol=5e-15)
+
+
+def test_elementary_functions_at_their_edges_and_their_derivatives():
+    assert np.isnan(ln(np.array([0.0, -1.0, np.inf, np.nan]))).all()
+    assert_allclose(jax.hessian(lambda x: power(x, 2.5))(4.0), 2.5 * 1.5 * 2)
+    scores = np.linspace(-30, 8, 39)
+    assert_allclose(normal_cdf(scores), ndtr(scores), rtol=1e-12)
+
+
+@pytest.mark.parametrize("own_rows", [True, False])
+def test_many_roots_meet_the_exact_inverse_beyond_its_table_and_where_that_fails(own_rows):
+    """Of -a (x^3 + x / 50), whose inverse is too sharp near zero for a table."""
+    random, masses, points = np.random.default_rng(0), Lattice(-3.0, 3.0, 201), 100_000
+    x, z = random.uniform(-2.9, 2.9, points), 1.0 if own_rows else random.uniform(0, 5, points)
+    x[:2] = np.nan, 4.0
+
+    def falling(x, z, a=1.0):
+        return -a * (1 + z) * (x**3 + x / 50)
+
+    def total(a, target, z):
+        table = tabulate(lambda z: falling(masses.nodes, z, a), masses, z, points)
+        roots = table.invert_many(target, Lattice(-10.0, 10.0, 301))
+        return jnp.nansum(roots**2), roots
+
+    slope, found = jax.jit(jax.grad(total, has_aux=True))(1.0, falling(x, z), z)
+    assert np.isnan(found[:2]).all()
+    assert_allclose(found[2:], x[2:], atol=2e-4)
+    assert_allclose(
+        slope, np.sum(-2 * x[2:] * (x[2:] ** 3 + x[2:] / 50) / (3 * x[2:] ** 2 + 1 / 50)), rtol=1e-4
+    )

@@ -53,6 +53,8 @@ def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 def _padded(array: Any, start: int, length: int) -> np.ndarray:
     part = np.asarray(array)[start : start + length]
+    if len(part) == length:
+        return part
     padded = _aligned_empty((length, *part.shape[1:]), part.dtype)
     padded[: len(part)] = part
     padded[len(part) :] = np.nan
@@ -113,19 +115,23 @@ def _in_blocks(prepare: Callable[[Arrays, Arrays], Partial], arrays: Arrays, sha
     }
     float64 = jax.dtypes.canonicalize_dtype(float) == np.float64
 
-    def fill(start: int) -> dict[int, Any]:
+    def begin(start: int) -> list[Any]:
         with jax.enable_x64(float64):  # The setting belongs to a thread.
-            results = jax.tree.leaves(apply(function, [_padded(array, start, length) for array in long]))
-        for index, target in whole.items():
-            target[start : start + length] = np.asarray(results[index])[: shape[0] - start]
+            return jax.tree.leaves(apply(function, [_padded(array, start, length) for array in long]))
+
+    def fill(starts: np.ndarray) -> dict[int, Any]:
+        coming = begin(starts[0])
+        for start in starts:
+            # One block is copied out while the next is computed.
+            results, coming = coming, begin(start + length) if start < starts[-1] else []
+            for index, target in whole.items():
+                target[start : start + length] = np.asarray(results[index])[: shape[0] - start]
         return {index: result for index, result in enumerate(results) if index not in whole}
 
     # Having freed this much at once, glibc keeps each block's memory for the next.
     np.empty(_WORKSPACE_BYTES, np.uint8)
-    # Neighbouring blocks would wait for each other's pages.
-    scattered = sorted(starts, key=lambda start: start // length % -(-len(starts) // cores))
     with ThreadPoolExecutor(cores) as pool:
-        *_, others = pool.map(fill, scattered)
+        *_, others = pool.map(fill, np.array_split(starts, min(cores, len(starts))))
     leaves = others | jax.device_put(whole)
     return jax.tree.unflatten(structure, [leaves[index] for index in range(len(layout))])
 

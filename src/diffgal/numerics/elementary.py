@@ -19,7 +19,7 @@ _MANTISSA_BITS = 52
 
 @functools.cache
 def _pade_coefficients(order: int) -> tuple[list[Any], list[Any]]:
-    """Of the two polynomials whose ratio is ln(1 + x) / x = ∫ dt / (1 + t x) by Gauss's rule, highest first."""
+    """Of the polynomials whose ratio is ln(1 + x) / x = ∫ dt / (1 + t x) by Gauss's rule, highest first."""
     nodes, weights = np.polynomial.legendre.leggauss(order)
     factors = [np.poly1d([(node + 1) / 2, 1]) for node in nodes]
     above = sum(math.prod(factors[:i] + factors[i + 1 :]) * (weights[i] / 2) for i in range(order))
