@@ -92,18 +92,15 @@ class Cosmology(eqx.Module):
         )
 
     def __check_init__(self) -> None:
-        for name, (low, high) in _LIMITS.items():
-            value = getattr(self, name)
-            if not is_traced(value) and not np.all((np.asarray(value) >= low) & (np.asarray(value) <= high)):
-                hint = (
-                    f"; did you mean {value / 100:g}?"
-                    if name == "h" and np.ndim(value) == 0 and value > 10
-                    else ""
-                )
+        values = {name: getattr(self, name) for name in _LIMITS}
+        known = {name: np.asarray(value) for name, value in values.items() if not is_traced(value)}
+        for name, value in known.items():
+            low, high = _LIMITS[name]
+            if not all(low <= number <= high for number in value.flat):
+                in_km_per_s = name == "h" and value.ndim == 0 and value > 10
+                hint = f"; did you mean {value / 100:g}?" if in_km_per_s else ""
                 raise InputError(f"{name} = {value} is not between {low:g} and {high:g}{hint}")
-        if not is_traced(self.omega_b, self.omega_m) and np.any(
-            np.asarray(self.omega_b) >= np.asarray(self.omega_m)
-        ):
+        if known.keys() >= {"omega_b", "omega_m"} and (known["omega_b"] >= known["omega_m"]).any():
             raise InputError(
                 f"omega_b = {self.omega_b} must be less than omega_m = {self.omega_m}, which includes it"
             )

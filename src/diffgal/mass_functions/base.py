@@ -77,15 +77,16 @@ class MassFunction(eqx.Module):
     def __check_init__(self) -> None:
         if self.kind not in (*KINDS, "halo"):
             raise InputError(f"unknown kind of mass {self.kind!r}; known: {', '.join(KINDS)}")
-        if not any(map(self._defines, ("log_phi", "log_n", "log_n_on_lattice"))):
+        if not any(map(type(self)._defines, ("log_phi", "log_n", "log_n_on_lattice"))):
             raise TypeError(f"{type(self).__name__} must define log_phi(log_m, z) or log_n(log_m, z)")
 
     def __hash__(self) -> int:
         """By identity, so that `jax.jit` takes a bound method."""
         return id(self)
 
-    def _defines(self, name: str) -> bool:
-        return getattr(type(self), name) is not getattr(MassFunction, name)
+    @classmethod
+    def _defines(cls, name: str) -> bool:
+        return getattr(cls, name) is not getattr(MassFunction, name)
 
     @pointwise
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:

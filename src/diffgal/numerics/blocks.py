@@ -40,7 +40,8 @@ def standard_length(rows: int, width: int = 1) -> int:
 
 
 def _block_length(width: int) -> int:
-    return _COLUMN_BLOCK if width == 1 else -(-int(np.clip(_GRID_ROWS * width, *_GRID_BLOCKS)) // width)
+    points = min(max(_GRID_ROWS * width, _GRID_BLOCKS[0]), _GRID_BLOCKS[1])
+    return _COLUMN_BLOCK if width == 1 else -(-points // width)
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
