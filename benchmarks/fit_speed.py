@@ -5,40 +5,14 @@ from functools import partial
 
 import jax
 import numpy as np
-from fit_data import uniform_tables
+from fit_data import mock, uniform_tables
 from fit_numpy import Baseline
 from harness import finish, report, side_by_side
 from scipy import optimize
 
 import diffgal as dg
-from diffgal.inference.lattice import Lattice
 from diffgal.inference.model import build_model
-from diffgal.inference.noise import ErrorModel
 from diffgal.inference.optimise import one_blas_thread, search, starting_points
-from diffgal.inference.simulation import join, observe, survey_layout
-
-
-def mock(bins):
-    """Ten surveys of both populations, with 20 bins a shell and no shell like another."""
-    random = np.random.default_rng(0)
-    starts = random.uniform(0, 4, (10, bins // 400))
-    layout = join(
-        *(
-            survey_layout(
-                [(z, z + 0.2 * (1 + z)) for z in lows],
-                np.linspace(8.6, 11.4, 20) + random.uniform(0, 0.1),
-                bin_width=0.15,
-                survey=f"mock{index}",
-                population=population,
-            )
-            for index, lows in enumerate(starts)
-            for population in ("star_forming", "quiescent")
-        )
-    )
-    expected = jax.jit(Lattice.log_phi)(
-        Lattice(layout, dg.Scatter(), dg.Cosmology()), dg.load_gsmf(), dg.Scatter()
-    )
-    return observe(layout, np.asarray(expected), ErrorModel(), random)
 
 
 def whole_fit(name, data):

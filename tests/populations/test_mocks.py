@@ -76,3 +76,10 @@ def test_bad_rows_are_flagged_and_spoil_no_gradient():
         assert flags.tolist() == [False, False, True, False]
     gradient = jax.grad(lambda m: mock_sample(jax.random.key(0), m, z, 0.0).log_sfr[0])(masses)
     np.testing.assert_allclose(gradient, [0.84 - 0.026 * 5.752, 0, 0, 0], atol=1e-4)
+
+
+def test_a_key_draws_the_same_galaxies_with_and_without_jit():
+    arguments = jax.random.key(1), np.linspace(9, 11, 301), 1.0
+    plain, jitted = mock_sample(*arguments), jax.jit(mock_sample)(*arguments)
+    np.testing.assert_allclose(plain.log_sfr, jitted.log_sfr, atol=1e-12)
+    np.testing.assert_allclose(plain.log_size, jitted.log_size, atol=1e-12)

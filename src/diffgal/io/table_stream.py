@@ -129,18 +129,21 @@ def _write_fits(chunks: Iterator[Table], rows: int, path: Path) -> None:
 
 
 def _write_hdf5(chunks: Iterator[Table], rows: int, path: Path) -> None:
+    """HDF5 lays the file out, and the rows are written directly: on a full disk it drops them, or crashes."""
     import h5py
 
-    with h5py.File(path, "w") as file:
-        start = 0
-        for index, chunk in enumerate(chunks):
-            records = _with_mask_columns(chunk).as_array()
-            if not index:
-                dataset = file.create_dataset("catalog", (rows,), records.dtype)
-                masked = [name for name in chunk.colnames if f"{name}.mask" in records.dtype.names]
-                dataset.attrs[DESCRIPTION_KEY] = json.dumps(describe(chunk) | {"masked": masked})
-            dataset[start : start + len(chunk)] = records
-            start += len(chunk)
+    first = next(chunks)
+    records, placed = _with_mask_columns(first).as_array(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    placed.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with h5py.File(path, "w") as layout:
+        dataset = layout.create_dataset("catalog", (rows,), records.dtype, dcpl=placed)
+        masked = [name for name in first.colnames if f"{name}.mask" in records.dtype.names]
+        dataset.attrs[DESCRIPTION_KEY] = json.dumps(describe(first) | {"masked": masked})
+        start = dataset.id.get_offset() if rows else 0
+    with path.open("rb+") as file:
+        file.seek(start)
+        file.write(records.data)
+        file.writelines(_with_mask_columns(chunk).as_array().data for chunk in chunks)
 
 
 def _with_mask_columns(chunk: Table) -> Table:

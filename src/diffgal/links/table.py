@@ -19,7 +19,7 @@ from diffgal.links.curves import continued_cubic, hold, invert_near
 from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, RankDistribution, probability_below
 from diffgal.mass_functions.scatter import standard_deviation
 from diffgal.numerics.arrays import Numeric, as_float, confine, finite, is_traced, nan_unless, stored
-from diffgal.numerics.blocks import standard_length
+from diffgal.numerics.blocks import is_being_compiled, standard_length
 from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, look_up
 
@@ -181,7 +181,7 @@ def tabulate_ranks(
     """
     arrays = [as_float(array) for array in (log_n0, z, z0)]
     by_rank, along = (False, "z") if every_z else _cheapest_layout(arrays)
-    xp: Any = jnp if is_traced(source, arrays, jnp.zeros(())) else np
+    xp: Any = jnp if is_traced(source, arrays) or is_being_compiled() else np
     ranks = Lattice(source.rank_range[0], source.rank_range[1], _RANK_NODES) if by_rank else None
 
     nodes = [xp.asarray(array, dtype=float)[..., None, None] for array in arrays]

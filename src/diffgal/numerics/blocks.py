@@ -39,6 +39,11 @@ def standard_length(rows: int, width: int = 1) -> int:
     return -(-rows // step) * step
 
 
+def is_being_compiled() -> bool:
+    """Whether a caller's `jit` is tracing, under which even constants give results that NumPy can't read."""
+    return is_traced(jnp.zeros(()))
+
+
 def _block_length(width: int) -> int:
     points = min(max(_GRID_ROWS * width, _GRID_BLOCKS[0]), _GRID_BLOCKS[1])
     return _COLUMN_BLOCK if width == 1 else -(-points // width)
@@ -145,9 +150,8 @@ def call_in_blocks(
     if not shape or 0 in shape or shape[0] == 1 or not all(map(on_host, arrays)):
         return call(arrays)
     rows, width = shape[0], math.prod(shape[1:])
-    # Under a caller's `jit` even constant arguments give traced results, which can't be copied out.
     if 2 * rows > _block_length(width) and jax.default_backend() == "cpu":
-        return call(arrays) if is_traced(jnp.zeros(())) else _in_blocks(prepare, arrays, shape)
+        return call(arrays) if is_being_compiled() else _in_blocks(prepare, arrays, shape)
     length = standard_length(rows, width)
     return call(arrays) if length == rows else _in_one_block(call, arrays, shape, length)
 

@@ -17,6 +17,7 @@ from diffgal.mass_functions import MassFunction
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import Numeric, as_float, is_traced, nan_unless
 from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.sampling import random_numbers
 from diffgal.populations.model import PopulationModel, broadcastable
 
 
@@ -64,7 +65,7 @@ class Population(eqx.Module):
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random log10 masses, of shape `shape` followed by the population's own."""
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        scores = jax.random.normal(key, shape + self.valid.shape)
+        scores = random_numbers(jax.random.normal, key, shape + self.valid.shape)
         return _mass_at(scores, self.median, self.gsmf, *self._tabulated)
 
 

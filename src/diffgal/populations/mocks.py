@@ -6,12 +6,14 @@ from collections.abc import Callable
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffgal.conventions import imf_shift
 from diffgal.mass_functions import named_gsmf
 from diffgal.numerics.arrays import Numeric, as_float, nan_unless
-from diffgal.numerics.compilation import compiled
+from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.sampling import random_numbers
 from diffgal.populations import scaling_relations as relations
 
 _MAIN_SEQUENCE_SCATTER = 0.2
@@ -64,21 +66,25 @@ def mock_sample(
     (3,)
     """
     log_mstar, z = as_float(log_mstar), as_float(z)
-    if quiescent_fraction is None:
-        return _draw(key, log_mstar, z, None)
     fraction = quiescent_fraction(log_mstar, z) if callable(quiescent_fraction) else quiescent_fraction
-    return _draw(key, log_mstar, z, as_float(fraction))
-
-
-@compiled
-def _draw(key: Array, log_mstar: Array, z: Array, fraction: Array | None) -> MockSample:
-    unfitted = fraction is None and named_gsmf("tomczak14").extrapolated(log_mstar, z)
-    fraction = relations.quenched_fraction(log_mstar, z) if fraction is None else fraction
-    log_mstar, z, fraction = jnp.broadcast_arrays(log_mstar, z, fraction)
+    fraction, unfitted = _zfourge_fraction(log_mstar, z) if fraction is None else (as_float(fraction), False)
+    shape = (2, *np.broadcast_shapes(log_mstar.shape, z.shape, fraction.shape))
     uniform_key, normal_key = jax.random.split(key)
-    chance, depth = jax.random.uniform(uniform_key, (2, *z.shape))
-    sfr_noise, size_noise = jax.random.normal(normal_key, (2, *z.shape))
+    uniform = random_numbers(jax.random.uniform, uniform_key, shape)
+    normal = random_numbers(jax.random.normal, normal_key, shape)
+    return _galaxies(log_mstar, z, fraction, unfitted, *uniform, *normal)
 
+
+@pointwise
+def _zfourge_fraction(log_mstar: Array, z: Array) -> tuple[Array, Array]:
+    """The quiescent fraction, and where it is extrapolated."""
+    return relations.quenched_fraction(log_mstar, z), named_gsmf("tomczak14").extrapolated(log_mstar, z)
+
+
+@pointwise
+def _galaxies(log_mstar: Array, z: Array, fraction: Array, unfitted: Numeric, *noise: Array) -> MockSample:
+    log_mstar, z, fraction = jnp.broadcast_arrays(log_mstar, z, fraction)
+    chance, depth, sfr_noise, size_noise = noise
     kroupa_mass = log_mstar - imf_shift("Kroupa")
     sequence = relations.main_sequence(kroupa_mass, z) + _KROUPA_TO_CHABRIER_SFR
     valid = ~jnp.isnan(sequence) & (fraction >= 0) & (fraction <= 1)
@@ -94,7 +100,7 @@ def _draw(key: Array, log_mstar: Array, z: Array, fraction: Array | None) -> Moc
     )
     off_plane = relations.FUNDAMENTAL_PLANE.excludes(log_mstar, z) | (log_dispersion < _LOWEST_LOG_DISPERSION)
     extrapolated = {
-        "quiescent": valid & unfitted,
+        "quiescent": valid & (unfitted > 0),
         "log_sfr": valid & relations.MAIN_SEQUENCE.excludes(kroupa_mass, z),
         "log_size": valid & jnp.where(quiescent, early, late),
         "log_dispersion": valid & off_plane,
