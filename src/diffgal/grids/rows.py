@@ -72,7 +72,10 @@ class TrackRows:
                 band = Grid.of(ensemble, log_mstar0, z, ["log_mstar"], levels).arrays(None)["log_mstar"]
                 part |= dict(zip(map(quantile_name, levels), np.moveaxis(band, -3, 0), strict=True))
             parts.append(
-                {name: np.broadcast_to(values, grid.layout.shape).ravel() for name, values in part.items()}
+                {
+                    name: np.broadcast_to(values, grid.layout.shape).reshape(-1)
+                    for name, values in part.items()
+                }
             )
             own[link] = describe(ensemble) | {"link": link, "gsmf": gsmf}
         first = next(iter(own.values()))
@@ -80,8 +83,12 @@ class TrackRows:
             key: value for key, value in first.items() if all(each.get(key) == value for each in own.values())
         }
         apart = {link: {key: each[key] for key in each if key not in shared} for link, each in own.items()}
+        # A lone part's constant columns stay views of one value.
+        columns = (
+            parts[0] if len(parts) == 1 else {n: np.concatenate([p[n] for p in parts]) for n in parts[0]}
+        )
         return cls(
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
+            columns,
             len(z),
             swept,
             tuple(levels) if "draws" in shared else (),
@@ -141,7 +148,7 @@ class TrackRows:
                 for name, values in self.columns.items():
                     unit, description = labels.get(name, ("", None))
                     chunk[name] = Column(
-                        values[start : start + 10**6], unit=unit or None, description=description
+                        values[start : start + 10**6], unit=unit or None, description=description, copy=False
                     )
                 writer.write(chunk)
 

@@ -10,7 +10,6 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from astropy.io import fits
 from astropy.table import Column, MaskedColumn, Table
 
@@ -53,13 +52,14 @@ class TableWriter:
             )
         for name, column in chunk.columns.items():
             values, mask = _storable(np.asarray(column)), np.ma.getmaskarray(column)
-            np.save(self._spool, values, allow_pickle=False)
+            spooled = to_utf8(values) if values.dtype.kind == "U" else values
+            np.save(self._spool, spooled, allow_pickle=False)
             np.save(self._spool, mask if mask.any() else False)
             self._masked |= {name} if mask.any() else set()
             # Cells that are all blank say nothing of their column's type.
             if not mask.all():
                 self._dtypes[name] = np.promote_types(self._dtypes.get(name, values.dtype), values.dtype)
-                self._text_bytes[name] = max(self._text_bytes.get(name, 1), _longest(values))
+                self._text_bytes[name] = max(self._text_bytes.get(name, 1), _longest(spooled))
         self._chunks += 1
         self.rows += len(chunk)
 
@@ -72,9 +72,11 @@ class TableWriter:
             for name, first in self._first.columns.items():
                 values, mask = np.load(self._spool), np.load(self._spool)
                 dtype = self._dtypes.get(name, _storable(np.asarray(first)).dtype)
-                values = np.zeros(values.shape, dtype) if mask.all() else values.astype(dtype, copy=False)
                 if dtype.kind == "U" and text_as_bytes:
-                    values = to_utf8(values).astype(f"S{self._text_bytes.get(name, 1)}")
+                    dtype = np.dtype(f"S{self._text_bytes.get(name, 1)}")
+                elif values.dtype.kind == "S":
+                    values = from_utf8(values)
+                values = np.zeros(values.shape, dtype) if mask.all() else values.astype(dtype, copy=False)
                 labels = {"name": name, "unit": first.unit, "description": first.description, "copy": False}
                 masked = name in self._masked
                 columns.append(
@@ -93,9 +95,7 @@ def _storable(values: np.ndarray) -> np.ndarray:
 
 def _longest(values: np.ndarray) -> int:
     """At least the bytes that the longest cell takes as UTF-8 text."""
-    if values.dtype.kind != "U":
-        return _NUMBER_WIDTH
-    return int(pc.max(pc.binary_length(pa.array(values.ravel()))).as_py())
+    return int(np.strings.str_len(values).max()) if values.dtype.kind == "S" else _NUMBER_WIDTH
 
 
 def _write_csv(chunks: Iterator[Table], rows: int, path: Path) -> None:

@@ -1,6 +1,7 @@
 """Write the rows of a CSV or ECSV file, at Arrow's speed."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,8 @@ import pyarrow.compute as pc
 from astropy.table import Column, Table
 
 from diffgal.errors import InputError
+from diffgal.io.cells import to_utf8
+from diffgal.numerics.cores import usable_cores
 
 # What starts a formula in a spreadsheet. An apostrophe before it keeps the cell as text.
 _FORMULA = r"'*[=+\-@\t\r]"
@@ -37,7 +40,9 @@ def _cells(column: Column, separator: str, guarded: bool) -> pa.Array:
         return _text_cells(pa.array(map(json.dumps, column.tolist()), pa.string()), separator, guarded)
     mask = np.ma.getmaskarray(column)
     if values.dtype.kind not in "biuf":
-        return _text_cells(pa.array(values.astype(str), pa.string(), mask=mask), separator, guarded)
+        # Each distinct text is searched once.
+        cells = pa.array(to_utf8(values.astype(str)), mask=mask).cast(pa.string()).dictionary_encode()
+        return _text_cells(cells.dictionary, separator, guarded).take(cells.indices)
     cells = pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
     if values.dtype.kind == "b":
         return pc.if_else(cells, "True", "False")
@@ -54,6 +59,12 @@ def _joined(columns: list[pa.Array], separator: str, blank: str) -> pa.Buffer:
     return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
 
 
+def _rows(table: Table, separator: str, blank: str, guarded: bool) -> pa.Buffer:
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        columns = list(pool.map(lambda column: _cells(column, separator, guarded), table.itercols()))
+    return _joined(columns, separator, blank)
+
+
 def csv_header(table: Table) -> pa.Buffer:
     """The header line of a CSV."""
     return _joined([_text_cells(pa.array([name]), ",", guarded=True) for name in table.colnames], ",", "")
@@ -61,9 +72,9 @@ def csv_header(table: Table) -> pa.Buffer:
 
 def csv_rows(table: Table) -> pa.Buffer:
     """The rows of a CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    return _joined([_cells(column, ",", guarded=True) for column in table.itercols()], ",", "")
+    return _rows(table, ",", "", guarded=True)
 
 
 def ecsv_rows(table: Table) -> pa.Buffer:
     """The rows of an ECSV file."""
-    return _joined([_cells(column, " ", guarded=False) for column in table.itercols()], " ", '""')
+    return _rows(table, " ", '""', guarded=False)
