@@ -4,6 +4,7 @@ Each runs in its own process, so that compile time and peak memory are its own. 
 The floor is a compiled sum of the same inputs into as many outputs.
 """
 
+import functools
 import resource
 import subprocess
 import sys
@@ -15,10 +16,12 @@ from harness import seconds
 
 import diffgal as dg
 
+jax.config.update("jax_enable_compilation_cache", False)
+
 LARGE = 10**7
 RP25, HALOS, LINK = dg.load_gsmf(), dg.HaloMassFunction(), dg.HaloLink()
 OBSERVED, ILLUSTRIS = dg.Scatter().apply(RP25), dg.SimulationLink("illustris")
-DECONVOLVED = dg.deconvolve(dg.load_gsmf("rp25-observed"))
+deconvolved = functools.cache(lambda: dg.deconvolve(dg.load_gsmf("rp25-observed")))
 
 # Each takes masses from 9 to 11 and redshifts from 1 to 3, and gives its main result.
 FEATURES = {
@@ -28,7 +31,7 @@ FEATURES = {
     "log_mass": lambda m, z: RP25.log_mass(7 - m, z),
     "halo_log_phi": HALOS.log_phi,
     "convolved": OBSERVED.log_phi,
-    "deconvolved": DECONVOLVED.log_phi,
+    "deconvolved": lambda m, z: deconvolved().log_phi(m, z),
     "bin_average": lambda m, z: dg.bin_average(RP25, m, 0.2, z, z + 0.3),
     "stellar_mass": lambda m, z: dg.stellar_mass(m + 2, z),
     "track": lambda m, z: dg.track(m, z).log_mstar,
@@ -70,7 +73,6 @@ def best(function, *arguments, repeats):
 
 
 def measure(name):
-    jax.config.update("jax_enable_compilation_cache", False)
     feature, compilations = FEATURES[name], []
     first = seconds(lambda: feature(10.0, 2.0))
     scalar, thousand = best(feature, 10.1, 2.1, repeats=30), best(feature, *sample(1000), repeats=10)

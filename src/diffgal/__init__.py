@@ -31,7 +31,7 @@ from diffgal.mass_functions import (
 )
 from diffgal.tracks import Track, growth_rate, halo_mass, stellar_mass, track
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _ON_FIRST_USE = {
     "track_grid": "grids.grid",

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
-from diffgal.numerics import blocks
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.elementary import ln, normal_cdf, power
 from diffgal.numerics.interpolation import Lattice, interpolate, spline_weights
+from diffgal.numerics.padding import standard_length
 from diffgal.numerics.quadrature import integrate, log_integral_above
 from diffgal.numerics.quantiles import quantiles_of
 from diffgal.numerics.roots import solve_monotonic
@@ -79,7 +79,7 @@ def test_quantiles_meet_numpy(seed):
 
 @given(st.integers(1, 10**8), st.integers(1, 300))
 def test_padding_is_bounded(rows, width):
-    length = blocks.standard_length(rows, width)
+    length = standard_length(rows, width)
     assert rows <= length <= max(1.25 * rows + 1, 65536 / width)
 
 

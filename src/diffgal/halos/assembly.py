@@ -9,9 +9,10 @@ from jax import Array
 from diffgal.calibration import Calibration
 from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology
 from diffgal.cosmology.variance import HALO_MASSES
-from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless, staged, stored
+from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.elementary import ln
+from diffgal.numerics.staging import staged, stored
 from diffgal.numerics.tables import confine_redshift, of_redshift
 
 _SIMULATION_H = 0.678

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 
 from diffgal.mass_functions import RP25, Convolved, Gaussian, MassFunction, Scatter
-from diffgal.numerics.arrays import LN10, stored
+from diffgal.numerics.arrays import LN10
+from diffgal.numerics.staging import stored
 
 _STEP = 0.07  # dex; resolves cut-offs as sharp as β = 6
 _STRIDE = 2

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.numerics.arrays import stored
 from diffgal.numerics.interpolation import Lattice, cubic, take
+from diffgal.numerics.staging import stored
 
 
 def _four_nodes(curves: Array, first: Array) -> list[Array]:

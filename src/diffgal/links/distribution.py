@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 
 from diffgal.links.curves import hold, read
-from diffgal.numerics.arrays import finite, nan_unless, stored
+from diffgal.numerics.arrays import finite, nan_unless
 from diffgal.numerics.elementary import normal_cdf
 from diffgal.numerics.interpolation import Lattice
+from diffgal.numerics.staging import stored
 
 # The quantile at score s has the cumulative probability Φ(s).
 SCORES = Lattice(-6.0, 6.0, 33)

@@ -28,8 +28,9 @@ from diffgal.links.shuffle import (
 from diffgal.links.table import share_below, tabulate_ranks
 from diffgal.mass_functions import MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter, as_parameter, value_at
-from diffgal.numerics.arrays import LN10, Numeric, confine, finite, is_traced, nan_unless, stored
+from diffgal.numerics.arrays import LN10, Numeric, confine, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.staging import stored
 
 SPREADS: dict[str, HistorySpread | ConcentrationSpread] = {
     "trees": HistorySpread(),

@@ -15,9 +15,10 @@ from jax import Array
 from diffgal.links.curves import hold, invert, read
 from diffgal.links.distribution import NARROWEST, SCORES
 from diffgal.mass_functions.base import MassFunction
-from diffgal.numerics.arrays import LN10, finite, stored
+from diffgal.numerics.arrays import LN10, finite
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
+from diffgal.numerics.staging import stored
 
 RANKS = Lattice(-12.0, 4.0, 65)
 

@@ -18,10 +18,11 @@ from diffgal.errors import InputError
 from diffgal.links.curves import continued_cubic, hold, invert_near
 from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, RankDistribution, probability_below
 from diffgal.mass_functions.scatter import standard_deviation
-from diffgal.numerics.arrays import Numeric, as_float, confine, finite, is_traced, nan_unless, stored
-from diffgal.numerics.blocks import is_being_compiled, standard_length
+from diffgal.numerics.arrays import Numeric, as_float, confine, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, look_up
+from diffgal.numerics.padding import is_being_compiled, standard_length
+from diffgal.numerics.staging import stored
 
 # Rows run from the fixed redshift to each end of the range. They crowd towards it, for there is a kink there.
 _LATER_ROWS, _EARLIER_ROWS = 32, 128

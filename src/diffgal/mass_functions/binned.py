@@ -12,9 +12,10 @@ from diffgal.calibration import beyond
 from diffgal.errors import InputError
 from diffgal.mass_functions.base import MassFunction
 from diffgal.mass_functions.schechter import log_schechter
-from diffgal.numerics.arrays import Numeric, as_float, log10_sum, stored
+from diffgal.numerics.arrays import Numeric, as_float, log10_sum
 from diffgal.numerics.interpolation import Lattice, cubic, take
 from diffgal.numerics.quadrature import log_integral_above
+from diffgal.numerics.staging import stored
 from diffgal.numerics.tables import Table, confine_redshift
 
 

@@ -11,7 +11,6 @@ from jax import Array
 from diffgal.numerics.elementary import ln
 
 LN10 = math.log(10.0)
-_LONG = 1 << 16
 
 # A number, a sequence or an array of any library; arguments of this type broadcast as in NumPy.
 Numeric = Any
@@ -24,7 +23,11 @@ def as_float(value: Numeric) -> Array:
     """
     if isinstance(value, jax.Array):
         dtype = jax.dtypes.canonicalize_dtype(float)
-        return value if value.dtype == dtype and not jax.typeof(value).weak_type else value.astype(dtype)
+        if value.dtype == dtype and not jax.typeof(value).weak_type:
+            return value
+        # JAX would compile the conversion for each length.
+        if not (value.ndim and on_host(value)):
+            return value.astype(dtype)
     if isinstance(value, list | tuple) and any(isinstance(v, jax.Array) for v in jax.tree.leaves(value)):
         return jnp.asarray(value, dtype=float)
     host: Any = np.asarray(value, dtype=np.float64)
@@ -69,30 +72,6 @@ def finite(value: Array, stand_in: float = 0.0) -> tuple[Array, Array]:
 def nan_unless(good: Array, value: Array) -> Array:
     """The value where `good`, and elsewhere a NaN that carries no gradient."""
     return jnp.where(good, value, jnp.nan)
-
-
-def stored(value: Array) -> Array:
-    """The same values, which XLA will compute once instead of again inside each look-up that reads them.
-
-    Its CPU compiler copies cheap arithmetic into every consumer. In JAX 0.10 it ignores the barrier, but
-    never copies a division; in 0.12 it is the other way round.
-    """
-    return jax.lax.optimization_barrier(value / jnp.where(jnp.isnan(value), 2, 1))
-
-
-def set_apart(value: Array) -> Array:
-    """`stored`, for a value with only one reader, which JAX 0.10 would still merge with it.
-
-    It adds a scatter, which is never merged, and which costs a little compiling.
-    """
-    if not value.ndim or value.dtype == bool:
-        return value
-    return value.at[np.zeros(2, int)].add(0, mode="promise_in_bounds")
-
-
-def staged(value: Array) -> Array:
-    """`set_apart`, if it is long. A CPU overlaps the turns of a short loop, but waits within a long one."""
-    return set_apart(value) if value.size >= _LONG else value
 
 
 def log10_sum(first: Array, *others: Array) -> Array:

@@ -10,16 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from diffgal.numerics.arrays import is_traced, on_host
+from diffgal.numerics.arrays import on_host
 from diffgal.numerics.cores import usable_cores
 from diffgal.numerics.hoisting import hoisted
+from diffgal.numerics.padding import aligned_empty, is_being_compiled, padded_rows, standard_length
 from diffgal.numerics.parts import in_parts
 
-_SHORT_LENGTHS = (16, 128, 256, 8192, 65536)
 _COLUMN_BLOCK = 1 << 17
 # A grid needs little workspace. With this many masses, each redshift is worth its own row of a table.
 _GRID_BLOCKS, _GRID_ROWS = (1 << 19, 1 << 22), 512
@@ -30,41 +29,9 @@ _WORKSPACE_BYTES = 31 << 20
 Arrays = Sequence[Any]
 
 
-def standard_length(rows: int, width: int = 1) -> int:
-    """The next of a few lengths: far apart where padding is cheap, and otherwise four an octave."""
-    for length in _SHORT_LENGTHS:
-        if rows <= length and length * width <= _SHORT_LENGTHS[-1]:
-            return length
-    step = 1 << max((rows - 1).bit_length() - 3, 0)
-    return -(-rows // step) * step
-
-
-def is_being_compiled() -> bool:
-    """Whether a caller's `jit` is tracing, under which even constants give results that NumPy can't read."""
-    return is_traced(jnp.zeros(()))
-
-
 def _block_length(width: int) -> int:
     points = min(max(_GRID_ROWS * width, _GRID_BLOCKS[0]), _GRID_BLOCKS[1])
     return _COLUMN_BLOCK if width == 1 else -(-points // width)
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """JAX takes a NumPy array without copying it only if it is aligned to 64 bytes."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    spare = np.empty(size + 64, np.uint8)
-    start = -spare.ctypes.data % 64
-    return spare[start : start + size].view(dtype).reshape(shape)
-
-
-def _padded(array: Any, start: int, length: int) -> np.ndarray:
-    part = np.asarray(array)[start : start + length]
-    if len(part) == length:
-        return part
-    padded = _aligned_empty((length, *part.shape[1:]), part.dtype)
-    padded[: len(part)] = part
-    padded[len(part) :] = np.nan
-    return padded
 
 
 def _has_rows(array: Any, shape: tuple[int, ...], rows: int) -> bool:
@@ -97,7 +64,9 @@ def _in_one_block(call: Callable[[Arrays], Any], arrays: Arrays, shape: tuple[in
         # Slicing in JAX would compile a program for each length.
         return jax.device_put(np.asarray(result)[: shape[0]]) if on_host(result) else result[: shape[0]]
 
-    padded = [_padded(array, 0, length) if _has_rows(array, shape, shape[0]) else array for array in arrays]
+    padded = [
+        padded_rows(array, 0, length) if _has_rows(array, shape, shape[0]) else array for array in arrays
+    ]
     return jax.tree.map(trim, call(padded))
 
 
@@ -110,12 +79,12 @@ def _apart(arrays: Arrays, shape: tuple[int, ...]) -> tuple[Arrays, Arrays]:
 def _in_blocks(prepare: Callable[[Arrays, Arrays], Partial], arrays: Arrays, shape: tuple[int, ...]) -> Any:
     (shared, long), length = _apart(arrays, shape), _block_length(math.prod(shape[1:]))
     starts, cores = range(0, shape[0], length), usable_cores()
-    example = [_padded(array, 0, length) for array in long]
+    example = [padded_rows(array, 0, length) for array in long]
     function = prepare(shared, example)
     apply = _on_one_core if len(starts) >= cores or len(shape) == 1 else _on_all_cores
     layout, structure = jax.tree.flatten(apply.eval_shape(function, example))
     whole = {
-        index: _aligned_empty((shape[0], *each.shape[1:]), each.dtype)
+        index: aligned_empty((shape[0], *each.shape[1:]), each.dtype)
         for index, each in enumerate(layout)
         if _has_rows(each, shape, length)
     }
@@ -123,7 +92,7 @@ def _in_blocks(prepare: Callable[[Arrays, Arrays], Partial], arrays: Arrays, sha
 
     def begin(start: int) -> list[Any]:
         with jax.enable_x64(float64):  # The setting belongs to a thread.
-            return jax.tree.leaves(apply(function, [_padded(array, start, length) for array in long]))
+            return jax.tree.leaves(apply(function, [padded_rows(array, start, length) for array in long]))
 
     def fill(starts: np.ndarray) -> dict[int, Any]:
         coming = begin(starts[0])

@@ -74,10 +74,8 @@ def pointwise(function: F) -> F:
         return of_block(functools.partial(of_arrays, static, traced), shared, block)
 
     run.__name__ = function.__name__
-    programs, signature = (
-        [jax.jit(each, static_argnums=0) for each in (run, prepare)],
-        inspect.signature(function),
-    )
+    programs = [jax.jit(each, static_argnums=0) for each in (run, prepare)]
+    signature = inspect.signature(function)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

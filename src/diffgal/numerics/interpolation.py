@@ -13,8 +13,8 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.lax import GatherDimensionNumbers
 
-from diffgal.numerics.arrays import set_apart, staged, stored
 from diffgal.numerics.parts import flattened, in_parts
+from diffgal.numerics.staging import set_apart, staged, stored
 
 _UNCHUNKED_POINTS = 1 << 18
 _CHUNKS = 32
@@ -63,11 +63,11 @@ def _combine(
     if not strides:
         return node(0)
     combine, count = (_cubic_slope, 3) if slope_axis == 0 else (cubic, 4)
-    inner = [
-        _combine(strides[1:], lambda shift, k=k: node(shift + k * strides[0]), offsets[1:], slope_axis - 1)  # type: ignore[misc]
-        for k in range(count)
-    ]
-    return combine(inner, offsets[0])
+
+    def along(k: int) -> Array:
+        return _combine(strides[1:], lambda shift: node(shift + k * strides[0]), offsets[1:], slope_axis - 1)
+
+    return combine([along(k) for k in range(count)], offsets[0])
 
 
 def _blend(
@@ -88,10 +88,8 @@ def _transposable_blend(
         return _combine(
             strides, lambda shift: take(values, index + shift), _over_trailing_axes(offsets, values)
         )
-    weights, windows = (
-        cubic(list(jnp.eye(4)), offsets[-1][..., None]),
-        GatherDimensionNumbers((index.ndim,), (), (0,)),
-    )
+    weights = cubic(list(jnp.eye(4)), offsets[-1][..., None])
+    windows = GatherDimensionNumbers((index.ndim,), (), (0,))
 
     def along_row(shift: int) -> Array:
         nodes = jax.lax.gather(values, (index + shift)[..., None], windows, (4,), mode="promise_in_bounds")
@@ -143,9 +141,8 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
     for axis, (stride, offset_dot) in enumerate(zip(strides, offsets_dot, strict=True)):
         if not isinstance(offset_dot, SymbolicZero):
             slope = stored(_blend(strides, stored(values[stride:] - values[:-stride]), index, offsets, axis))
-            terms.append(
-                (staged(slope) if len(strides) > 1 else slope) * _over_trailing_axes((offset_dot,), values)[0]
-            )
+            slope = staged(slope) if len(strides) > 1 else slope
+            terms.append(slope * _over_trailing_axes((offset_dot,), values)[0])
     return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
 

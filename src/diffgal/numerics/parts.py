@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.numerics.arrays import set_apart
+from diffgal.numerics.staging import set_apart
 
 
 def in_parts(function: Callable[..., Any], columns: Sequence[Array], parts: int) -> Any:

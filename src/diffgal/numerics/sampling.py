@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from diffgal.numerics.arrays import on_host
-from diffgal.numerics.blocks import is_being_compiled, standard_length
+from diffgal.numerics.padding import is_being_compiled, standard_length
 
 
 def random_numbers(sampler: Callable[..., Array], key: Array, shape: tuple[int, ...]) -> Any:

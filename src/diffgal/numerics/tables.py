@@ -16,10 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.numerics.arrays import confine, finite, nan_unless, stored
+from diffgal.numerics.arrays import confine, finite, nan_unless
 from diffgal.numerics.interpolation import Lattice, cubic, interpolate, look_up, take
 from diffgal.numerics.parts import fill_in
 from diffgal.numerics.roots import solve_monotonic
+from diffgal.numerics.staging import stored
 
 MAX_REDSHIFT = 30.0
 

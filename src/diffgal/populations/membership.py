@@ -16,9 +16,10 @@ from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, probability_be
 from diffgal.links.table import Ranks, RankTable
 from diffgal.mass_functions import MassFunction
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, finite, is_traced, nan_unless, stored
+from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import Lattice
+from diffgal.numerics.staging import stored
 from diffgal.populations.model import PopulationModel, broadcastable
 
 # Densities are tabulated in u = d / sqrt(1 + (d / _SQUEEZE)^2), where d is in widths from the median.

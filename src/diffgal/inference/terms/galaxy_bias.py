@@ -18,8 +18,9 @@ from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
 from diffgal.mass_functions import Gaussian, MassFunction, Scatter
-from diffgal.numerics.arrays import LN10, Numeric, stored
+from diffgal.numerics.arrays import LN10, Numeric
 from diffgal.numerics.compilation import compiled
+from diffgal.numerics.staging import stored
 
 STELLAR_MASSES = (7.5, 12.0)
 
