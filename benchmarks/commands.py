@@ -1,6 +1,6 @@
 """Every command from start to exit, on small and large input, with an empty and a filled cache.
 
-Names as arguments pick some, by their first word. It writes about 2 GB in the current folder.
+Words of their names, as arguments, pick some. It writes about 2 GB in the current folder.
 """
 
 import os
@@ -81,7 +81,7 @@ def main(chosen):
         print(f"Importing JAX and Equinox takes {floor:.2f} s.\n")
         print("| Command | Cold, s | Warm, s | Warm, in imports | Peak, GiB |\n|---|---|---|---|---|")
         for name, command in JOBS.items():
-            if not chosen or name.partition(",")[0] in chosen:
+            if not chosen or any(word in name for word in chosen):
                 cache = tempfile.mkdtemp(dir=folder)
                 cold, warm = (python(["-m", "diffgal", *command.split()], folder, cache) for _ in range(2))
                 figures = cold[0], warm[0], warm[0] / floor, max(cold[1], warm[1])

@@ -101,8 +101,7 @@ def test_lengths_share_compilations():
 
 
 @pytest.mark.parametrize("float64", [True, False])
-@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
-def test_blocks_share_their_tables(wrap, float64):
+def test_blocks_share_their_tables(float64):
     built = []
 
     def square(nodes):
@@ -116,18 +115,10 @@ def test_blocks_share_their_tables(wrap, float64):
 
     x = np.linspace(-1, 3, 1_100_003)
     with jax.enable_x64(float64):
-        found = wrap(pointwise(lambda x, scale: table_of_squares(x, scale) + 1))(x, 2.0)
+        found = pointwise(lambda x, scale: table_of_squares(x, scale) + 1)(x, 2.0)
     assert found.dtype == (np.float64 if float64 else np.float32)
     assert_allclose(found, 4 * x**2 + 1, rtol=1e-5)
     assert len(built) == 1
-
-
-def test_gradients_pass_through_blocks():
-    cube = pointwise(lambda x, a: interpolate(a * LATTICE.nodes**3, LATTICE, x))
-    x = np.linspace(-1, 3, 1_100_003)
-    by_x, by_a = jax.jit(jax.grad(lambda x, a: cube(x, a).sum(), (0, 1)))(x, 2.0)
-    assert_allclose(by_x, 6 * x**2, atol=1e-9)
-    assert_allclose(by_a, np.sum(x**3))
 
 
 @given(st.floats(1e-300, 1e300) | st.floats(0.5, 2))

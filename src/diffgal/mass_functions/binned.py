@@ -12,7 +12,8 @@ from diffgal.calibration import beyond
 from diffgal.errors import InputError
 from diffgal.mass_functions.base import MassFunction
 from diffgal.mass_functions.schechter import log_schechter
-from diffgal.numerics.arrays import Numeric, as_float, log10_sum
+from diffgal.numerics.arrays import LN10, Numeric, as_float, log10_sum
+from diffgal.numerics.elementary import ln
 from diffgal.numerics.interpolation import Lattice, cubic, take
 from diffgal.numerics.quadrature import log_integral_above
 from diffgal.numerics.staging import stored
@@ -117,9 +118,9 @@ class BinnedSchechter(MassFunction):
             rank = self._log_n_in(index, log_m)
             log_n, slope = (
                 log_n + weight * rank,
-                slope + weight * 10 ** (self._log_phi_in(index, log_m) - rank),
+                slope + weight * jnp.exp(LN10 * (self._log_phi_in(index, log_m) - rank)),
             )
-        return log_n + jnp.log10(slope)
+        return log_n + ln(slope) / LN10
 
     def log_mass_limit(self, z: Numeric) -> Array:
         """The lowest mass that was fitted at z, log10 Msun."""

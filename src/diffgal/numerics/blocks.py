@@ -17,13 +17,10 @@ from diffgal.numerics.arrays import on_host
 from diffgal.numerics.cores import usable_cores
 from diffgal.numerics.hoisting import hoisted
 from diffgal.numerics.padding import aligned_empty, is_being_compiled, padded_rows, standard_length
-from diffgal.numerics.parts import in_parts
 
 _COLUMN_BLOCK = 1 << 17
 # A grid needs little workspace. With this many masses, each redshift is worth its own row of a table.
 _GRID_BLOCKS, _GRID_ROWS = (1 << 19, 1 << 22), 512
-# Under `jit`, shorter columns gain less from blocks than their gradients lose by computing them twice.
-_LONGEST_TRACED = 1 << 20
 _WORKSPACE_BYTES = 31 << 20
 
 Arrays = Sequence[Any]
@@ -70,14 +67,10 @@ def _in_one_block(call: Callable[[Arrays], Any], arrays: Arrays, shape: tuple[in
     return jax.tree.map(trim, call(padded))
 
 
-def _apart(arrays: Arrays, shape: tuple[int, ...]) -> tuple[Arrays, Arrays]:
-    """The arrays with None for each that has the leading axis; and those."""
-    shared = [None if _has_rows(array, shape, shape[0]) else array for array in arrays]
-    return shared, [array for array, kept in zip(arrays, shared, strict=True) if kept is None]
-
-
 def _in_blocks(prepare: Callable[[Arrays, Arrays], Partial], arrays: Arrays, shape: tuple[int, ...]) -> Any:
-    (shared, long), length = _apart(arrays, shape), _block_length(math.prod(shape[1:]))
+    shared = [None if _has_rows(array, shape, shape[0]) else array for array in arrays]
+    long = [array for array, kept in zip(arrays, shared, strict=True) if kept is None]
+    length = _block_length(math.prod(shape[1:]))
     starts, cores = range(0, shape[0], length), usable_cores()
     example = [padded_rows(array, 0, length) for array in long]
     function = prepare(shared, example)
@@ -123,13 +116,3 @@ def call_in_blocks(
         return call(arrays) if is_being_compiled() else _in_blocks(prepare, arrays, shape)
     length = standard_length(rows, width)
     return call(arrays) if length == rows else _in_one_block(call, arrays, shape, length)
-
-
-def trace_in_blocks(function: Callable[..., Any], arrays: Arrays) -> Any:
-    """`function(*arrays)` under `jit`, where a lone CPU takes long columns in blocks too."""
-    shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    if len(shape) != 1 or shape[0] <= _LONGEST_TRACED or [each.platform for each in jax.devices()] != ["cpu"]:
-        return function(*arrays)
-    (shared, long), parts = _apart(arrays, shape), -(-shape[0] // _COLUMN_BLOCK)
-    example = [column[: -(-shape[0] // parts)] for column in long]
-    return in_parts(of_block(function, shared, example), long, parts)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffgal.numerics.arrays import as_float, fresh, is_traced
-from diffgal.numerics.blocks import call_in_blocks, of_block, trace_in_blocks
+from diffgal.numerics.blocks import call_in_blocks, of_block
 from diffgal.numerics.hoisting import BEING_HOISTED
 from diffgal.numerics.sharded import call_sharded, is_explicitly_sharded
 
@@ -68,7 +68,7 @@ def pointwise(function: F) -> F:
 
     def run(static: _Static, traced: list[Any], arrays: list[Any]) -> Any:
         bound = functools.partial(of_arrays, static, traced)
-        return (call_sharded if any(map(is_explicitly_sharded, arrays)) else trace_in_blocks)(bound, arrays)
+        return call_sharded(bound, arrays) if any(map(is_explicitly_sharded, arrays)) else bound(*arrays)
 
     def prepare(static: _Static, traced: list[Any], shared: list[Any], block: list[Any]) -> Any:
         return of_block(functools.partial(of_arrays, static, traced), shared, block)

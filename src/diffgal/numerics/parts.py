@@ -4,30 +4,18 @@ The parts reuse one workspace, and a gradient computes each again instead of kee
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.numerics.staging import set_apart
 
-
-def in_parts(function: Callable[..., Any], columns: Sequence[Array], parts: int) -> Any:
-    """`function(*columns)`, for columns of one length. Results that are not columns come from one part."""
+def in_parts(function: Callable[..., Array], columns: Sequence[Array], parts: int) -> Array:
+    """`function(*columns)`, for columns of one length."""
     rows = len(columns[0])
-    length = -(-rows // parts)
-    split = [jnp.pad(column, (0, -rows % parts), mode="edge").reshape(parts, length) for column in columns]
-
-    def joined(result: Array) -> Array:
-        return result.reshape(-1, *result.shape[2:])[:rows] if result.shape[1:2] == (length,) else result[0]
-
-    @jax.checkpoint
-    def of_part(part: list[Array]) -> Any:
-        # Loops that are merged with the slicing are neither vectorised nor shared among cores.
-        return jax.tree.map(set_apart, function(*map(set_apart, part)))
-
-    return jax.tree.map(joined, jax.lax.map(of_part, split))
+    split = [jnp.pad(column, (0, -rows % parts)).reshape(parts, -1) for column in columns]
+    results = jax.lax.map(jax.checkpoint(lambda part: function(*part)), split)
+    return results.reshape(-1, *results.shape[2:])[:rows]
 
 
 def flattened(*arrays: Array) -> list[Array]:

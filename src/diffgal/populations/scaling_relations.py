@@ -13,7 +13,7 @@ from diffgal.calibration import Calibration
 from diffgal.cosmology import Cosmology
 from diffgal.mass_functions.binned import SplitBinnedSchechter, between_centres
 from diffgal.mass_functions.named import named_gsmf
-from diffgal.numerics.arrays import Numeric, confine, finite, nan_unless
+from diffgal.numerics.arrays import LN10, Numeric, confine, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.tables import confine_redshift
 
@@ -92,4 +92,4 @@ def quenched_fraction(log_mstar: Numeric, z: Numeric) -> Array:
     held = jnp.clip(log_mstar, gsmf.log_mass_limit(z), gsmf.calibration.log_mass_range[1])
     masses = jnp.stack([held, jnp.minimum(held, 11.0)])
     log_odds = jnp.max(gsmf.quiescent.log_phi(masses, z) - gsmf.star_forming.log_phi(masses, z), axis=0)
-    return nan_unless(good, 1 / (1 + 10**-log_odds))
+    return nan_unless(good, 1 / (1 + jnp.exp(-LN10 * log_odds)))
