@@ -35,7 +35,7 @@ def whole_fit(name, data):
         (8, f"fit of {name}, times SciPy", 10),
         (1, "  from one start alone", None),
     ):
-        fast, slow = side_by_side(partial(ours, starts), partial(theirs, starts), repeats=2)
+        fast, slow = side_by_side(partial(ours, starts), partial(theirs, starts), repeats=5)
         report(label, slow / fast, at_least=target, detail=f"{fast:.3f} s against {slow:.2f} s")
         report("  difference of the optima's costs", abs(costs["ours"] - costs["theirs"]), at_most=0.01)
 

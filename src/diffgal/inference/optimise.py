@@ -4,6 +4,7 @@ One compiled value-and-gradient serves the whole search, so that there is little
 those of `ParameterSpace`, in which the prior alone has unit curvature.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -181,12 +182,10 @@ def search(
     """Descend from each of the `starting_points`: from the first alone, which then guides the others."""
     first, *others = starting_points(size, starts, seed)
     with one_blas_thread():
-        settled = {-1: run_alone(objective, _settle(first, []))}
+        guide, done = run_alone(objective, _settle(first, [])), itertools.count(2)
         on_start(1)
-        for index, end in in_lockstep(objective, [_settle(start, [settled[-1]]) for start in others]):
-            settled[index] = end
-            on_start(len(settled))
-    ends = [settled[index] for index in sorted(settled)]
+        tasks = [_settle(start, [guide]) for start in others]
+        ends = [guide, *in_lockstep(objective, tasks, lambda: on_start(next(done)))]
     optima: list[Optimum] = []
     for end in sorted(ends, key=lambda end: end.cost):
         if not optima or (end.converged and end.cost > optima[-1].cost + _SAME_OPTIMUM):

@@ -20,7 +20,7 @@ from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, RankDistributi
 from diffgal.mass_functions.scatter import standard_deviation
 from diffgal.numerics.arrays import Numeric, as_float, confine, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import compiled, pointwise
-from diffgal.numerics.interpolation import Lattice, look_up
+from diffgal.numerics.interpolation import Lattice, for_reading, look_up
 from diffgal.numerics.padding import is_being_compiled, standard_length
 from diffgal.numerics.staging import stored
 
@@ -86,7 +86,8 @@ class Ranks:
         """Curves of shape (nodes, count) at a column, or `between` steps beyond it."""
         count = curves.shape[1]
         strides = (*(stride * count for stride in self._strides), *[1] * len(between))
-        return look_up(strides, curves.ravel(), self._node * count + column, (*self._between, *between))
+        index = self._node * count + column
+        return look_up(strides, for_reading(curves.ravel(), index), index, (*self._between, *between))
 
     def _around(self, first: Array) -> list[Array]:
         return [stored(self.read(self._table.offsets, first + node)) for node in range(4)]

@@ -74,7 +74,6 @@ def _blend(
     strides: tuple[int, ...], values: Array, index: Array, offsets: tuple[Array, ...], slope_axis: int = -1
 ) -> Array:
     corners = len(values) - 3 * sum(strides) + (strides[slope_axis] if slope_axis >= 0 else 0)
-    values = set_apart(values) if index.size > len(values) else values
     # XLA clamps each index that it reads, so shift the table and keep one index.
     index, offsets = index.astype(int), _over_trailing_axes(offsets, values)
     return _combine(strides, lambda shift: take(values[shift : shift + corners], index), offsets, slope_axis)
@@ -140,7 +139,15 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
     )
     for axis, (stride, offset_dot) in enumerate(zip(strides, offsets_dot, strict=True)):
         if not isinstance(offset_dot, SymbolicZero):
-            slope = stored(_blend(strides, stored(values[stride:] - values[:-stride]), index, offsets, axis))
+            slope = stored(
+                _blend(
+                    strides,
+                    for_reading(stored(values[stride:] - values[:-stride]), index),
+                    index,
+                    offsets,
+                    axis,
+                )
+            )
             slope = staged(slope) if len(strides) > 1 else slope
             terms.append(slope * _over_trailing_axes((offset_dot,), values)[0])
     return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
@@ -149,10 +156,15 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
 look_up.defjvp(_look_up_jvp, symbolic_zeros=True)
 
 
+def for_reading(values: Array, index: Array) -> Array:
+    """A table that is computed once, and not at each index, if it has fewer nodes than that."""
+    return set_apart(values) if index.size > len(values) else values
+
+
 def interpolate(values: Array, lattice: Lattice, x: Array) -> Array:
     """Values of shape (lattice.count, ...) at x, with shape (*x.shape, ...)."""
     first, t = lattice.stencil(x)
-    return look_up((1,), stored(values), first, (t,))
+    return look_up((1,), for_reading(stored(values), first), first, (t,))
 
 
 def take(values: Array, index: Array) -> Array:

@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array
 
 from diffgal.numerics.arrays import confine, finite, nan_unless
-from diffgal.numerics.interpolation import Lattice, cubic, interpolate, look_up, take
+from diffgal.numerics.interpolation import Lattice, cubic, for_reading, interpolate, look_up, take
 from diffgal.numerics.parts import fill_in
 from diffgal.numerics.roots import solve_monotonic
 from diffgal.numerics.staging import stored
@@ -107,7 +107,8 @@ class Table:
         else:
             first, t = self.lattice.stencil(x)
             start, strides, offsets = self._rows()
-            value = look_up((*strides, 1), self.values.ravel(), start + first, (*offsets, t))
+            index = start + first
+            value = look_up((*strides, 1), for_reading(self.values.ravel(), index), index, (*offsets, t))
         return stored(nan_unless(inside & confine_redshift(self.z)[1] & _is_defined(value), value))
 
     def invert(self, target: Array) -> Array:
