@@ -1,4 +1,4 @@
-"""Build the bundled compilation, src/diffgal/data/default_gsmf.ecsv, from two packages' data folders.
+"""Build the bundled compilation, diffgal/data/default_gsmf.ecsv, from two packages' data folders.
 
     python scripts/build_default_gsmf.py FOLDER
 
@@ -17,9 +17,9 @@ from pathlib import Path
 import jax
 
 from diffgal.cosmology import Cosmology
-from diffgal.io.gsmf_tables import as_table, read_gsmf
-from diffgal.io.results import write_table
-from diffgal.io.surveys import BUNDLED_COMPILATION
+from diffgal.io.formats.whole_tables import write_table
+from diffgal.io.measurements.surveys import BUNDLED_COMPILATION
+from diffgal.io.measurements.tables import as_table, read_gsmf
 
 LOG_OFFSETS = "log_mstar,log_phi,log_phi_err_hi,log_phi_err_lo"
 LOG_BOUNDS = "log_phi,log_phi_upper_bound,log_phi_lower_bound"

@@ -7,12 +7,12 @@ from scipy import optimize, stats
 from scipy.optimize import rosen, rosen_der, rosen_hess
 
 import diffgal as dg
-from diffgal.inference.fit_result import FitError
+from diffgal.inference.fit.result import FitError
 from diffgal.inference.model import build_model
 from diffgal.inference.noise import ErrorModel
 from diffgal.inference.optimise import minimise, search
 from diffgal.inference.simulation import expected_log_phi, join, observe, survey_layout
-from diffgal.io.gsmf_tables import as_table
+from diffgal.io.measurements.tables import as_table
 
 QUOTED_ONLY = ErrorModel(0, 0, 0, 0, 0, np.inf)
 MASSES = np.arange(8.5, 11.5, 0.2)

@@ -19,9 +19,9 @@ from scipy import stats
 import diffgal as dg
 from diffgal.inference.fingerprint import fingerprint
 from diffgal.inference.sampler import Settings
+from diffgal.inference.sampling.checkpoints import load_checkpoint
 from diffgal.inference.simulation import join, survey_layout
-from diffgal.io.checkpoints import load_checkpoint
-from diffgal.io.gsmf_tables import as_table
+from diffgal.io.measurements.tables import as_table
 from diffgal.io.term_tables import read_terms
 
 MASSES, BIN_WIDTH, ERROR = np.arange(10.2, 11.7, 0.2), 0.2, 0.05

@@ -11,7 +11,7 @@ from scipy import integrate, special
 import diffgal as dg
 from diffgal.inference.lattice import Lattice
 from diffgal.inference.simulation import expected_log_phi, join, survey_layout
-from diffgal.inference.smearing import Blurred
+from diffgal.scatter.banded import Blurred
 
 RP25 = dg.load_gsmf("rp25-intrinsic")
 

@@ -9,11 +9,11 @@ from astropy.table import Table
 from hypothesis import given
 from hypothesis import strategies as st
 
-from diffgal.conventions import cosmology_shifts, imf_name
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
-from diffgal.io.gsmf_tables import MAX_ROWS, read_gsmf
-from diffgal.io.suffixes import TABLE_SUFFIXES
+from diffgal.io.formats.suffixes import TABLE_SUFFIXES
+from diffgal.io.measurements.tables import MAX_ROWS, read_gsmf
+from diffgal.mass_functions.conventions import cosmology_shifts, imf_name
 
 UNCONVERTED = Cosmology(omega_m=0.3, h=0.7)
 STATED = "# imf: Chabrier\n# h: 0.7\n# omega_m: 0.3\n"

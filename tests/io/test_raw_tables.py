@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diffgal.errors import InputError
-from diffgal.io.cells import numbers
-from diffgal.io.raw_tables import iter_table, read_table
+from diffgal.io.formats.cells import numbers
+from diffgal.io.formats.raw_tables import iter_table, read_table
 
 CELLS = {"id": [1, 2, 3], "z": [0.5, 1.25, 2.0], "m": [9.5, 10.125, -99.0]}
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from diffgal.errors import InputError
-from diffgal.io.gsmf_tables import read_gsmf
-from diffgal.io.surveys import cache_folder, downloadable
+from diffgal.io.measurements.surveys import cache_folder, downloadable
+from diffgal.io.measurements.tables import read_gsmf
 
 SOURCES = {
     "COSMOS2020": "Weaver2023/shark",

@@ -1,0 +1,129 @@
+"""`diffgal infer`: the posterior of the intrinsic mass function and of its scatter."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from diffgal.cli import model_options as modelling
+from diffgal.cli import table_options as reading
+from diffgal.cli import term_options as adding
+from diffgal.cli.common import check_plot, draw, note, say
+from diffgal.io.formats.atomic import check_output
+from diffgal.io.formats.suffixes import POSTERIOR_SUFFIXES
+
+_FIGURES = ".png, .pdf or .svg"
+
+
+@reading.with_options
+def command(
+    sources: reading.Sources = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Write the draws to .nc. If the run is stopped, the same command resumes it.",
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help=f"Draw the predicted mass functions to {_FIGURES}.")
+    ] = None,
+    plot_corner: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a corner plot.")] = None,
+    plot_scatter: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw both widths against redshift.")
+    ] = None,
+    sigma_ran: adding.SigmaRanOption = None,
+    mass_pairs: adding.MassPairsOption = None,
+    lensing: adding.LensingOption = None,
+    bias: adding.BiasOption = None,
+    term_set: adding.TermSetOption = None,
+    form: modelling.FormOption = "rp25",
+    kernel: modelling.KernelOption = "gaussian",
+    priors: modelling.PriorsOption = None,
+    prior: modelling.PriorOption = None,
+    floor: modelling.FloorOption = 0.05,
+    growth_prior: modelling.GrowthPriorOption = True,
+    chains: Annotated[int, typer.Option(help="How many chains.")] = 4,
+    warmup: Annotated[int, typer.Option(help="Transitions of each chain that tune the sampler.")] = 300,
+    draws: Annotated[
+        int | None, typer.Option(help="Kept from each chain; by default, until the run has converged.")
+    ] = None,
+    target_accept: Annotated[float, typer.Option(help="Nearer 1 gives fewer divergences.")] = 0.9,
+    sensitivity: Annotated[bool, typer.Option(help="Sample again under a wider prior on the shape.")] = True,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same draws.")] = 0,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+    vectorised: Annotated[
+        bool | None, typer.Option(help="Shard the chains over the devices as one program; a GPU's default.")
+    ] = None,
+    distributed: Annotated[
+        bool,
+        typer.Option("--distributed", help="Share the chains among the processes of a SLURM or MPI job."),
+    ] = False,
+    **options: Any,
+) -> None:
+    """Sample the intrinsic mass function and its scatter, and say what the data constrain."""
+    import jax
+
+    from diffgal.devices import join_cluster, wait_for_all
+
+    if distributed:
+        join_cluster()
+    from diffgal.inference.noise import ErrorModel
+    from diffgal.inference.sampling.job import infer
+    from diffgal.inference.sampling.posterior import Posterior
+
+    if output:
+        check_output(output, POSTERIOR_SUFFIXES)
+    wanted = (
+        (plot, Posterior.plot),
+        (plot_corner, Posterior.plot_corner),
+        (plot_scatter, Posterior.plot_scatter),
+    )
+    figures = [(path, make) for path, make in wanted if path]
+    for path, _ in figures:
+        check_plot(path)
+    given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
+    data = reading.read_sources(sources, **options)
+    terms = adding.terms_from_options(sigma_ran, mass_pairs, lensing, bias, term_set)
+    leads = jax.process_index() == 0
+    checkpoint = output and output.with_name(f"{output.name}.checkpoint.npz")
+    if checkpoint is None:
+        note("without -o the draws are not kept, and the run can't be resumed")
+    elif checkpoint.exists():
+        note(f"found the checkpoint {checkpoint}")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="diffgal infer: ")  # The report says the same.
+        posterior = infer(
+            data,
+            terms=terms,
+            form=form,
+            scatter=kernel,
+            priors=given,
+            errors=errors,
+            growth_prior=growth_prior,
+            checkpoint=checkpoint,
+            progress=leads and not quiet,
+            chains=chains,
+            warmup=warmup,
+            draws=draws,
+            target_accept=target_accept,
+            sensitivity=sensitivity,
+            seed=seed,
+            vectorised=vectorised,
+        )
+    if leads:
+        if output and checkpoint:
+            posterior.save(output)
+            checkpoint.unlink()
+            say(f"wrote {output}")
+        modelling.note_unused_rows(data, posterior)
+        print(posterior.summary())
+        for path, make in figures:
+            draw(make(posterior), path)
+    wait_for_all("saved")  # A process that ended early with an error would take the job down.
+    if not posterior.converged:
+        say(f"error: the run has not converged: {'; '.join(posterior.report.problems)}")
+        raise typer.Exit(1)

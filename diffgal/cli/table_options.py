@@ -1,0 +1,74 @@
+"""The arguments and options of every command that reads measured mass functions."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from diffgal.cli.common import note, option, say
+
+if TYPE_CHECKING:
+    from diffgal.io.measurements.bins import Measurements
+
+_SKIPPED_SHOWN = 20
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE|SURVEY]...",
+        help="Tables, TOML layouts that name their tables, or surveys: COSMOS2020, COSMOS-Web, Weibel+24, "
+        "Harvey+25, Navarro-Carrera+24, ZFOURGE, UltraVISTA. "
+        "With none, or 'default', the bundled compilation.",
+        show_default=False,
+    ),
+]
+
+# Each option's type, the name of its value, and its help.
+_OPTIONS: dict[str, tuple[Any, str, str]] = {
+    "imf": (str, "NAME", "chabrier, kroupa or salpeter, for tables that don't state theirs."),
+    "h": (float, "H", "H0/100, for tables that don't state theirs."),
+    "omega_m": (float, "OM", "Matter density, for tables that don't state theirs."),
+    "layout": (Path, "FILE", "A TOML file that describes the tables."),
+    "columns": (
+        str,
+        "ROLES",
+        "What the columns are: in order, with - to pass one (log_mstar,-,phi,phi_err), or as ROLE=NAME.",
+    ),
+    "redshift": (str, "LOW,HIGH", "The shell, or one redshift, of tables that give none."),
+    "population": (str, "NAME", "all (the default), star_forming or quiescent."),
+    "survey": (str, "NAME", "Make the files one survey; by default each is its own."),
+    "bin_width": (float, "DEX", "Full width of the mass bins; by default their spacing."),
+    "phi_scale": (float, "FACTOR", "The densities' unit in Mpc^-3 dex^-1, such as 1e-4."),
+    "zero_errors": (str, "HOW", "skip rows with a zero error, or take a zero lower error as unbounded."),
+    "part": (str, "NAME", "The FITS extension or HDF5 path, in a file of several tables."),
+}
+
+
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the reading options in place of a command's `**options`, which are for `read_sources`."""
+    *parameters, _ = inspect.signature(command).parameters.values()
+    for name, (kind, metavar, text) in _OPTIONS.items():
+        declared = Annotated[kind | None, option(metavar, text, f"--{name.replace('_', '-')}")]  # type: ignore[valid-type]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=declared)
+        )
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command
+
+
+def read_sources(sources: Sequence[str] | None, part: str | None, **options: Any) -> "Measurements":
+    """Read a command line's sources under its reading options, and print the notes to standard error."""
+    from diffgal.io.measurements.tables import read_gsmf
+
+    data = read_gsmf(list(sources or ()), extension=part, **options)
+    for line in data.notes:
+        note(line)
+    if count := len(data.skipped):
+        note(f"skipped {count} of {count + len(data)} rows:")
+        for line in data.skipped[:_SKIPPED_SHOWN]:
+            say(f"  {line}")
+        if count > _SKIPPED_SHOWN:
+            say(f"  and {count - _SKIPPED_SHOWN} more; `diffgal table -o` lists all in its metadata")
+    return data

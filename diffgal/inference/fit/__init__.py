@@ -1,0 +1,1 @@
+"""The most probable model: its optimiser, its result and its file."""

@@ -1,0 +1,1 @@
+"""The posterior: its sampler, its result and its file."""

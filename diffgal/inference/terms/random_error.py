@@ -1,0 +1,63 @@
+"""σ_ran measured directly."""
+
+from collections.abc import Mapping
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy import stats
+
+from diffgal.cosmology import Cosmology
+from diffgal.inference.terms.base import Term
+from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
+from diffgal.mass_functions import MassFunction
+from diffgal.numerics.arrays import Numeric
+from diffgal.scatter import Scatter
+
+
+class MeasuredRandomError(Term):
+    """The rms error of stellar masses at given redshifts, as values or as lower limits.
+
+    Args:
+        sigma, sigma_err: The rms error and its own uncertainty, dex.
+        lower_limit: Where the error is at least `sigma`, so that any larger one is as likely.
+        log_mstar: The mass of the galaxies measured, log10 Msun, for a kernel with a trend in mass.
+    """
+
+    z: np.ndarray
+    sigma: np.ndarray
+    sigma_err: np.ndarray
+    lower_limit: np.ndarray
+    log_mstar: np.ndarray
+    name: str = eqx.field(static=True)
+
+    def __init__(
+        self,
+        z: Numeric,
+        sigma: Numeric,
+        sigma_err: Numeric,
+        lower_limit: Numeric = False,
+        log_mstar: Numeric = 10.0,
+        *,
+        name: str = "measured_sigma_ran",
+    ) -> None:
+        self.z, self.sigma, self.sigma_err, limits, self.log_mstar = columns(
+            name,
+            z=(z, REDSHIFTS),
+            sigma=(sigma, (0.001, 1.0)),
+            sigma_err=(sigma_err, (1e-4, 1.0)),
+            lower_limit=(lower_limit, (0, 1)),
+            log_mstar=(log_mstar, STELLAR_MASSES),
+        )
+        self.lower_limit, self.name = limits > 0, name
+
+    def log_likelihood(
+        self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, nuisance: Mapping[str, Array]
+    ) -> Array:
+        excess = scatter.ran(self.z) * scatter.kernel.stretch(jnp.asarray(self.log_mstar)) - self.sigma
+        return jnp.where(
+            self.lower_limit,
+            stats.norm.logcdf(excess / self.sigma_err),
+            stats.norm.logpdf(excess, scale=self.sigma_err),
+        )

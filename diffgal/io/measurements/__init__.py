@@ -1,0 +1,1 @@
+"""Measured stellar mass functions, and their readers."""

@@ -1,0 +1,82 @@
+"""Surveys by name: bundled, or downloaded once from a public repository at a fixed commit."""
+
+import difflib
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from diffgal.errors import InputError
+from diffgal.io.cache import cache_home
+from diffgal.io.formats.cells import simplified
+from diffgal.io.formats.raw_tables import read_table
+from diffgal.io.measurements.layouts import Layout, load_parts, load_toml
+
+_DATA = Path(__file__).resolve().parents[2] / "data"
+BUNDLED_COMPILATION = _DATA / "default_gsmf.ecsv"
+
+_HOST = "https://raw.githubusercontent.com"
+_TIMEOUT_SECONDS = 20
+
+
+@cache
+def bundled_names() -> tuple[str, ...]:
+    """The surveys of the default compilation."""
+    return tuple(read_table(BUNDLED_COMPILATION).meta["surveys"])
+
+
+@cache
+def downloadable() -> dict[str, dict]:
+    """Each survey that can be downloaded: its aliases, repository, commit, folder and layout."""
+    return load_toml(_DATA / "surveys.toml")
+
+
+def survey_name(text: str) -> str:
+    """The survey that `text` names, in any letter case and punctuation, or "default"."""
+    names = {name: name for name in ("default", *bundled_names())}
+    for name, survey in downloadable().items():
+        names |= dict.fromkeys((name, *survey["aliases"]), name)
+    spelt = {simplified(alias): name for alias, name in names.items()}
+    if simplified(text) in spelt and not Path(text).is_dir():
+        return spelt[simplified(text)]
+    if Path(text).is_dir():
+        raise InputError(f"{text} is a folder; name the files in it, such as {Path(text) / '*.ecsv'}")
+    if Path(text).suffix or Path(text).name != text:
+        raise InputError(f"there is no file {text}; check its name and folder")
+    close = difflib.get_close_matches(text.lower(), [name.lower() for name in names], n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    raise InputError(f"{text!r} is neither a file nor a known survey{hint}; surveys: {', '.join(names)}")
+
+
+def cache_folder(name: str) -> Path:
+    """Where a survey's files are kept."""
+    return cache_home() / "surveys" / name
+
+
+def survey_parts(name: str) -> Iterator[tuple[Path, Layout]]:
+    """Each of a survey's files, fetched if need be and checked against its checksum, with its layout."""
+    import pooch
+
+    survey, folder = downloadable()[name], cache_folder(name)
+    host = os.environ.get("DIFFGAL_MIRROR", _HOST).rstrip("/")
+    address = "/".join([host, survey["repository"], survey["commit"], survey["folder"]]).rstrip("/")
+    parts = load_parts(survey["layout"])
+    for part in parts:
+        file = part["file"]
+        try:
+            downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
+            pooch.retrieve(
+                f"{address}/{file}", f"sha256:{part['sha256']}", file, folder, downloader=downloader
+            )
+        except ValueError:
+            raise InputError(
+                f"{address}/{file} arrived with the wrong checksum, so it was discarded; try again, or put a "
+                f"good copy in {folder}"
+            ) from None
+        except OSError as error:
+            missing = [part["file"] for part in parts if not (folder / part["file"]).is_file()]
+            raise InputError(
+                f"can't download {name} ({type(error).__name__}); from {address}/ fetch "
+                f"{', '.join(dict.fromkeys([file, *missing]))}, and put each in {folder}"
+            ) from None
+        yield folder / file, {"survey": name} | part

@@ -1,0 +1,125 @@
+"""What every mass function inherits."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from diffgal.calibration import Calibration
+from diffgal.errors import InputError
+from diffgal.numerics.arrays import LN10, Numeric, confine, nan_unless
+from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.elementary import ln
+from diffgal.numerics.interpolation import Lattice
+from diffgal.numerics.quadrature import log_integral_above
+from diffgal.numerics.tables import Table, confine_redshift, evaluate, has_own_rows, point_count, tabulate
+
+KINDS = ("intrinsic", "true", "observed")
+POPULATIONS = ("all", "star_forming", "quiescent")
+STELLAR_MASSES = Lattice(0.0, 15.0, 376)
+
+_ORDINARY_LOG_MASS = 9.0
+_USUAL_RANKS = Lattice(-12.0, 3.0, 301)
+
+_Method = Callable[[Any, Numeric, Numeric], Array]
+
+
+def _guarded(method: _Method) -> _Method:
+    """Compile a method of (log_m, z), and keep it from elements outside the domain, which become NaN."""
+
+    @functools.wraps(method)
+    def guarded(self: "MassFunction", log_m: Array, z: Array) -> Array:
+        log_m, good_mass = confine(log_m, self.lattice.low, self.lattice.high, _ORDINARY_LOG_MASS)
+        z, good_z = confine_redshift(z)
+        value = method(self, log_m, z)
+        if not self.safe_gradients:
+            # A formula that underflows to log(0) has NaN derivatives there, even under a zero cotangent.
+            probe = jax.lax.stop_gradient(value)
+            # Just short of that, the square in its second derivative underflows.
+            floor = math.log10(jnp.finfo(probe.dtype).tiny)
+            usable = jnp.isfinite(probe) & ((probe > 0.45 * floor) | (probe < 1.2 * floor))
+            value = jnp.where(usable, method(self, jnp.where(usable, log_m, _ORDINARY_LOG_MASS), z), probe)
+        return nan_unless(good_mass & good_z, value)
+
+    return pointwise(guarded)
+
+
+class MassFunction(eqx.Module):
+    """A number density of galaxies or haloes over mass and redshift.
+
+    A subclass defines `log_phi` or `log_n` with `jax.numpy`, for arguments that broadcast, and inherits
+    the rest, compiled. Masses are log10 Msun, and nothing carries h. Elements outside `lattice`, or outside
+    0 <= z <= 30, are NaN.
+
+    Attributes:
+        kind: Which mass it counts: "intrinsic" (no scatter), "true" (with σ_SHMR) or "observed" (with
+            σ_ran too).
+        calibration: Its source, and the ranges within which it was fitted.
+    """
+
+    kind: str = eqx.field(static=True, default="observed", kw_only=True)
+    calibration: Calibration = eqx.field(static=True, default=Calibration(), kw_only=True)
+
+    lattice: ClassVar[Lattice] = STELLAR_MASSES
+    # True promises finite derivatives all over the domain, and saves a second evaluation.
+    safe_gradients: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in ("log_phi", "log_n"):
+            if name in vars(cls):
+                setattr(cls, name, _guarded(vars(cls)[name]))
+
+    def __check_init__(self) -> None:
+        if self.kind not in (*KINDS, "halo"):
+            raise InputError(f"unknown kind of mass {self.kind!r}; known: {', '.join(KINDS)}")
+        if not any(map(type(self)._defines, ("log_phi", "log_n", "log_n_on_lattice"))):
+            raise TypeError(f"{type(self).__name__} must define log_phi(log_m, z) or log_n(log_m, z)")
+
+    def __hash__(self) -> int:
+        """By identity, so that `jax.jit` takes a bound method."""
+        return id(self)
+
+    @classmethod
+    def _defines(cls, name: str) -> bool:
+        return getattr(cls, name) is not getattr(MassFunction, name)
+
+    @pointwise
+    def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
+        """log10 of the number density per dex of mass, Mpc^-3 dex^-1."""
+        if self._defines("log_n") or has_own_rows(z, self.lattice, point_count(log_m, z)):
+            return self._slope_of_ranks(log_m, z)
+        return evaluate(self._slope_of_ranks, self.lattice, log_m, z)
+
+    def _slope_of_ranks(self, log_m: Array, z: Array) -> Array:
+        log_n, slope = jax.jvp(lambda log_m: self.log_n(log_m, z), (log_m,), (jnp.ones_like(log_m),))
+        falling = jnp.isfinite(log_n) & (slope < 0)
+        return nan_unless(falling, log_n + ln(jnp.where(falling, -LN10 * slope, 1)) / LN10)
+
+    @pointwise
+    def log_n(self, log_m: Numeric, z: Numeric) -> Array:
+        """The rank of a mass: log10 of the number density of everything more massive, Mpc^-3."""
+        return self._ranks(z, point_count(log_m, z))(log_m)
+
+    @pointwise
+    def log_mass(self, log_n: Numeric, z: Numeric) -> Array:
+        """The mass of a rank, log10 Msun; NaN if no mass has that rank."""
+        return self._ranks(z, point_count(log_n, z)).invert_many(log_n, _USUAL_RANKS)
+
+    def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
+        """Where a mass or a redshift is outside the calibrated range."""
+        return self.calibration.excludes(jnp.asarray(log_m), jnp.asarray(z))
+
+    def log_n_on_lattice(self, z: Array) -> Array:
+        """The ranks of the lattice's masses: shape (rows, lattice.count), for z of shape (rows, 1)."""
+        if self._defines("log_n"):
+            return self.log_n(self.lattice.nodes, z)
+        return log_integral_above(self.log_phi(self.lattice.nodes, z), self.lattice.step)
+
+    def _ranks(self, z: Array, points: int) -> Table:
+        return tabulate(self.log_n_on_lattice, self.lattice, z, points)

@@ -1,0 +1,1 @@
+"""Median histories, one at a time or in grids."""
