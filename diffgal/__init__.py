@@ -6,7 +6,7 @@ from typing import Any
 from diffgal.calibration import Calibration
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
-from diffgal.halos import HaloHistory, HaloMassFunction
+from diffgal.halos import HaloHistory, HaloMassFunction, HaloModel
 from diffgal.links import ConstantLink, HaloLink, Link, SimulationLink, SlopeLink
 from diffgal.mass_functions import (
     RP25,
@@ -21,7 +21,7 @@ from diffgal.mass_functions import (
     bin_average,
     gsmf_names,
 )
-from diffgal.model.resolver import load_gsmf, load_result
+from diffgal.model import Model, load_gsmf, load_model, load_result
 from diffgal.scatter import Gaussian, GaussianLorentzian, RandomError, Scatter, StudentT, convolve, deconvolve
 from diffgal.tracks.medians import Track, growth_rate, halo_mass, stellar_mass, track
 
@@ -74,9 +74,11 @@ __all__ = [
     "HaloHistory",
     "HaloLink",
     "HaloMassFunction",
+    "HaloModel",
     "InputError",
     "Link",
     "MassFunction",
+    "Model",
     "ModifiedSchechter",
     "Population",
     "Posterior",
@@ -103,6 +105,7 @@ __all__ = [
     "join_cluster",
     "load_fit",
     "load_gsmf",
+    "load_model",
     "load_posterior",
     "load_result",
     "mock_sample",

@@ -64,17 +64,18 @@ def command(
     from diffgal.io.formats.whole_tables import write_table
     from diffgal.io.row_filter import parse_conditions
     from diffgal.io.table_stream import table_writer
-    from diffgal.model.resolver import is_saved_result, load_result, require_evolution
+    from diffgal.model import load_result, names_a_file
     from diffgal.populations.select import CatalogSelection
 
     reading.check_outputs(catalog, output, CATALOG_SUFFIXES, summary, plot)
     if sum(given is not None for given in (area_arcmin2, area_deg2, volume, volume_column)) != 1:
         raise InputError("give exactly one of --area-arcmin2, --area-deg2, --volume and --volume-column")
     area = area_arcmin2 if area_deg2 is None else 3600 * area_deg2
-    saved = load_result(gsmf) if is_saved_result(gsmf) else None
+    saved = load_result(gsmf) if names_a_file(gsmf) else None
     cosmo = saved.cosmo if saved else None
     edges, volumes = _slices(z_edges, area, volume, cosmo)
-    require_evolution(saved, z0, edges)
+    if hasattr(saved, "model_draws"):
+        saved.model.require_redshifts(z0, edges)
     limits = None if completeness is None else _limits(completeness, edges)
     names = [name.strip() for name in properties.split(",")] if properties else []
     target = _target(log_mstar, z0, gsmf, saved, link, sigma_ran)
@@ -171,7 +172,7 @@ def _target(log_mstar: float, z0: float, gsmf: str, saved: Any, link: str, sigma
     """A catalogue's masses are observed ones, so a function of true masses gets their errors first."""
     from diffgal.links import HaloLink, named_link
     from diffgal.links.halo import checked_scatter
-    from diffgal.model.resolver import load_gsmf
+    from diffgal.model import load_gsmf
     from diffgal.populations.membership import Target
     from diffgal.scatter import Scatter
 

@@ -76,7 +76,7 @@ def command(
     from diffgal.extremes.tension import MAX_SLICES, tension
     from diffgal.io.catalogs import read_catalog
     from diffgal.io.formats.whole_tables import write_table
-    from diffgal.model.resolver import is_saved_result, load_result
+    from diffgal.model import load_result, names_a_file
 
     reading.check_outputs(catalog, output, TABLE_SUFFIXES, summary, plot)
     if (area_arcmin2 is None) == (area_deg2 is None):
@@ -84,7 +84,7 @@ def command(
     area = area_arcmin2 or 3600 * (area_deg2 or 0.0)
     edges = None if z_edges is None else number_list(z_edges, "--z-edges", MAX_SLICES + 1)
     check_log_masses(np.array([log_mstar_min]), "--log-mstar-min", 6, 13)
-    saved = load_result(gsmf) if is_saved_result(gsmf) else None
+    saved = load_result(gsmf) if names_a_file(gsmf) else None
     read = read_catalog(
         catalog,
         part=reading.part_of(part),

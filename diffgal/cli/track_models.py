@@ -9,7 +9,7 @@ from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.links import LINK_NAMES, HaloLink, named_link
 from diffgal.mass_functions import gsmf_names, named_gsmf
-from diffgal.model.resolver import is_saved_result, load_result
+from diffgal.model import load_result, names_a_file
 from diffgal.scatter import Scatter
 from diffgal.tracks.grids.ensemble import SCATTERS, Ensemble, make_ensemble
 
@@ -45,7 +45,7 @@ def build_ensembles(settings: Settings) -> dict[tuple[str, str], Ensemble]:
                 f"--{name.replace('_', '-')} concerns the {owner} link alone; add --link {owner}"
             )
 
-    saved = load_result(settings.gsmf) if settings.gsmf and is_saved_result(settings.gsmf) else None
+    saved = load_result(settings.gsmf) if settings.gsmf and names_a_file(settings.gsmf) else None
     if saved is not None and not saved.converged:
         note(f"{settings.gsmf} did not converge, so its tracks and bands can't be trusted")
     cosmo = replace(

@@ -17,7 +17,7 @@ from diffgal.errors import InputError
 from diffgal.io.formats.atomic import check_output
 from diffgal.io.formats.suffixes import GRID_SUFFIXES, TABLE_SUFFIXES
 from diffgal.mass_functions.base import STELLAR_MASSES
-from diffgal.model.resolver import is_saved_result
+from diffgal.model import names_a_file
 from diffgal.numerics.tables import MAX_REDSHIFT
 from diffgal.tracks.grids.compute import TRACK_VARIABLES, VARIABLES
 from diffgal.tracks.grids.ensemble import Ensemble
@@ -120,7 +120,7 @@ def command(
 
     banded = _BAND_DRAWS if levels or not as_grid else 0
     ensembles = build_ensembles(Settings(redshifts, gsmf, link, halo_fit, values, draws, banded, seed))
-    settings = {"halo_fit": halo_fit.lower()} | ({"seed": seed} if gsmf and is_saved_result(gsmf) else {})
+    settings = {"halo_fit": halo_fit.lower()} | ({"seed": seed} if gsmf and names_a_file(gsmf) else {})
     if output and as_grid:
         if len(ensembles) > 1:
             raise InputError("a grid holds one link; write a grid for each")

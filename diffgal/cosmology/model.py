@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.cosmology.variance import HALO_MASSES, sigma_on_lattice
+from diffgal.cosmology.variance import HALO_MASSES, Variance, sigma_on_lattice
 from diffgal.errors import InputError
 from diffgal.numerics.arrays import Numeric, as_float, confine, is_traced, nan_unless
 from diffgal.numerics.compilation import compiled, pointwise
@@ -239,16 +240,27 @@ class Cosmology(eqx.Module):
         return (18 * math.pi**2 + 82 * (fraction - 1) - 39 * (fraction - 1) ** 2) / fraction
 
     @compiled
-    def sigma_on_lattice(self) -> tuple[Array, Array]:
-        """ln σ today and -dln σ/dln M, at each of the lattice's halo masses."""
-        return sigma_on_lattice(
-            self.omega_m, self.omega_b, self.h, self.n_s, self.sigma8, self.matter_density
-        )
+    def variance(self) -> Variance:
+        """σ(M) on the lattice of halo masses."""
+        # Side by side, since that compiles σ(M) once, and the two are equal to the last digit by default.
+        names, both = (*COSMOLOGICAL, "matter_density"), (self, Cosmology())
+        parameters = (jnp.stack([getattr(cosmo, name) for cosmo in both]) for name in names)
+        ln_sigma, slope = jax.vmap(sigma_on_lattice)(*parameters)
+        return Variance(ln_sigma[0], slope[0], ln_sigma[1])
 
     @pointwise
     def sigma(self, log_m: Numeric, z: Numeric = 0.0) -> Array:
         """Linear rms overdensity in a top-hat holding 10^log_m Msun, for 3 <= log_m <= 17."""
         log_m, good_mass = confine(log_m, HALO_MASSES.low, HALO_MASSES.high, 12.0)
         z, good_z = confine(z, 0.0, _LAST_REDSHIFT, 1.0)
-        today = jnp.exp(interpolate(self.sigma_on_lattice()[0], HALO_MASSES, log_m))
+        today = jnp.exp(interpolate(self.variance().ln_sigma, HALO_MASSES, log_m))
         return nan_unless(good_mass & good_z, today * self.growth(z))
+
+
+def as_cosmology(cosmo: Any) -> Cosmology:
+    """Ours as it is, an astropy cosmology converted, or for None the default."""
+    if cosmo is None:
+        return Cosmology()
+    if not (isinstance(cosmo, Cosmology) or hasattr(cosmo, "Om0")):
+        raise InputError(f"cosmo is a {type(cosmo).__name__}; give a dg.Cosmology or an astropy cosmology")
+    return cosmo if isinstance(cosmo, Cosmology) else Cosmology.from_astropy(cosmo)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,19 @@ HALO_MASSES = Lattice(3.0, 17.0, 141)
 # Wavenumbers are in units of the inverse radius of this mass, so the window is the same in every cosmology.
 _PIVOT_LOG_MASS = 13.0
 _LN_WAVENUMBERS = np.arange(-8.0, 11.5, 0.025)
+
+
+class Variance(NamedTuple):
+    """The linear density field today, at each of `HALO_MASSES`.
+
+    Attributes:
+        ln_sigma, slope: ln σ, and -dln σ/dln M.
+        default_ln_sigma: ln σ in the default cosmology, in which the fits to haloes were made.
+    """
+
+    ln_sigma: Array
+    slope: Array
+    default_ln_sigma: Array
 
 
 @functools.cache

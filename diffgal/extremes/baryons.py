@@ -89,7 +89,7 @@ def _log_upper_tail(n_sigma: Array) -> Array:
 
 
 def _mixture(scatter: Scatter, log_mstar: Array, z: Array) -> tuple[Array, Array]:
-    weights, widths = scatter.observed_mixture(log_mstar, z)
+    weights, widths = scatter.mixture(log_mstar, z)
     return jnp.maximum(weights, 1e-30), widths
 
 

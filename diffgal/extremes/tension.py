@@ -13,7 +13,7 @@ from astropy.table import Table
 from scipy import special
 
 from diffgal.calibration import beyond
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.extremes import true_masses
 from diffgal.extremes.abundances import MASSES, Survey, at_masses, log10, mass_of
@@ -21,7 +21,7 @@ from diffgal.extremes.evidence import SHARES, Sample, weigh
 from diffgal.halos import HALO_FITS, HaloMassFunction, Multiplicity
 from diffgal.mass_functions import Kernel, MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.model.resolver import is_saved_result, load_result, require_evolution
+from diffgal.model import load_result, names_a_file
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.populations.slices import slice_index
 from diffgal.scatter import Scatter, deconvolve
@@ -169,11 +169,11 @@ def _models(
 ) -> tuple[_Model, list[_Model]]:
     """The central model, and those to average over."""
     if isinstance(source, str | Path):
-        source = load_result(source) if is_saved_result(source) else named_gsmf(str(source), cosmo)
+        source = load_result(source) if names_a_file(source) else named_gsmf(str(source), cosmo)
     if isinstance(source, MassFunction) and source.kind != "halo":
         if source.kind == "observed":
             notes.append("an observed mass function is counted as it stands, and deconvolved for true masses")
-        model = (source, Scatter(), cosmo or Cosmology())
+        model = (source, Scatter(), as_cosmology(cosmo))
         return model, [model]
     if not hasattr(source, "component_draws"):
         raise InputError(
@@ -181,7 +181,8 @@ def _models(
         )
     if cosmo is not None:
         raise InputError("a fit or a posterior has its own cosmology; leave out cosmo")
-    require_evolution(source, z)
+    if hasattr(source, "model_draws"):
+        source.model.require_redshifts(z)
     if not source.converged:
         notes.append("the fit or posterior did not converge, so nothing that rests on it can be trusted")
     stacked = source.component_draws(draws, seed)

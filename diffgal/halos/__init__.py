@@ -2,6 +2,7 @@
 
 from diffgal.halos.assembly import HaloHistory
 from diffgal.halos.mass_function import HaloMassFunction
+from diffgal.halos.model import HaloModel
 from diffgal.halos.multiplicity import HALO_FITS, Multiplicity, QuadraticFit, TinkerBehroozi
 from diffgal.halos.subhalos import Subhalos
 
@@ -9,6 +10,7 @@ __all__ = [
     "HALO_FITS",
     "HaloHistory",
     "HaloMassFunction",
+    "HaloModel",
     "Multiplicity",
     "QuadraticFit",
     "Subhalos",

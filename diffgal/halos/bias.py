@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology
+from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology, as_cosmology
 from diffgal.halos.mass_function import HaloMassFunction
 from diffgal.numerics.arrays import LN10, Numeric, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
@@ -17,7 +17,7 @@ _HEAVIEST_HOST = 16.3
 
 def halo_bias(log_mhalo: Numeric, z: Numeric, cosmo: Cosmology | None = None) -> Array:
     """The linear bias of distinct haloes of virial mass 10^log_mhalo Msun (Tinker et al. 2010)."""
-    return _halo_bias(log_mhalo, z, cosmo or Cosmology())
+    return _halo_bias(log_mhalo, z, as_cosmology(cosmo))
 
 
 @pointwise
@@ -31,7 +31,7 @@ def _halo_bias(log_mhalo: Array, z: Array, cosmo: Cosmology) -> Array:
 
 def host_bias(log_mpeak: Numeric, z: Numeric, cosmo: Cosmology | None = None) -> Array:
     """The mean bias of the hosts of subhaloes of peak mass 10^log_mpeak Msun, up to 10^16.3."""
-    return _host_bias(log_mpeak, z, cosmo or Cosmology())
+    return _host_bias(log_mpeak, z, as_cosmology(cosmo))
 
 
 @pointwise

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffgal.calibration import Calibration
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.tables import confine_redshift
@@ -19,7 +19,7 @@ def log_concentration(log_mhalo: Numeric, z: Numeric, cosmo: Cosmology | None = 
     >>> round(float(log_concentration(12.0, 0.0)), 3)
     1.041
     """
-    return _log_concentration(log_mhalo, z, cosmo or Cosmology())
+    return _log_concentration(log_mhalo, z, as_cosmology(cosmo))
 
 
 @pointwise

@@ -5,7 +5,7 @@ import re
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError
 from diffgal.halos.concentration import log_concentration
 from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, nan_unless
@@ -29,7 +29,7 @@ def convert_mass(log_mvir: Numeric, z: Numeric, definition: str, cosmo: Cosmolog
     name = definition_name(definition)
     if name == "vir":
         return jnp.asarray(as_float(log_mvir)) + jnp.zeros(jnp.shape(z))
-    return _convert(log_mvir, z, float(name[:-1]), float(name.endswith("c")), cosmo or Cosmology())
+    return _convert(log_mvir, z, float(name[:-1]), float(name.endswith("c")), as_cosmology(cosmo))
 
 
 def _ln_enclosed(x: Array) -> Array:

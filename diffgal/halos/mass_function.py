@@ -5,10 +5,10 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.cosmology.variance import HALO_MASSES
 from diffgal.halos.multiplicity import Multiplicity, as_multiplicity
-from diffgal.halos.subhalos import Subhalos
+from diffgal.halos.subhalos import Subhalos, as_subhalos
 from diffgal.mass_functions.base import MassFunction
 from diffgal.numerics.arrays import LN10
 from diffgal.numerics.elementary import ln
@@ -36,18 +36,18 @@ class HaloMassFunction(MassFunction):
     def __init__(
         self,
         cosmo: Cosmology | None = None,
-        subhalos: bool | Subhalos = False,
+        subhalos: bool | Subhalos | None = False,
         fit: str | Multiplicity = "tinker-behroozi",
     ) -> None:
-        self.cosmo = cosmo or Cosmology()
-        self.subhalos = subhalos if isinstance(subhalos, Subhalos) else Subhalos() if subhalos else None
+        self.cosmo = as_cosmology(cosmo)
+        self.subhalos = as_subhalos(subhalos)
         self.fit = as_multiplicity(fit)
         self.kind = "halo"
         self.calibration = self.fit.calibration
 
     def log_n_on_lattice(self, z: Array) -> Array:
         log_m = self.lattice.nodes
-        ln_sigma, slope = self.cosmo.sigma_on_lattice()
+        ln_sigma, slope, _ = self.cosmo.variance()
         ln_f = self.fit.ln_f(ln_sigma + jnp.log(self.cosmo.growth(z)), z, self.cosmo)
         log_phi = ln_f / LN10 + (jnp.log10(LN10 * self.cosmo.matter_density * slope) - log_m)
         log_n = log_integral_above(log_phi, self.lattice.step) + self.fit.log_correction(log_m, z)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError
 from diffgal.inference.forms import FiveComponents, choose_form
 from diffgal.inference.growth import log_growth_prior
@@ -160,7 +160,7 @@ def build_model(
         free_scatter: Whether σ_SHMR, σ_ran and `cutoff_blur` are free unless `priors` fix them.
         growth_prior: Whether the form rp25 is kept from shrinking galaxies.
     """
-    cosmo, given = cosmo or Cosmology(), read_priors(priors)
+    cosmo, given = as_cosmology(cosmo), read_priors(priors)
     shape, scatter_form = choose_form(form, _checked(data)), ScatterForm.of(scatter, given)
     surveys = np.unique(data.survey)
     labels = tuple(re.sub(r"\W", "_", name) for name in surveys)

@@ -14,6 +14,7 @@ from diffgal.inference.noise import ErrorModel
 from diffgal.inference.parametrisation import Components, Parametrisation
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
+from diffgal.model import FittedModel, Model
 from diffgal.scatter import Scatter
 
 MAX_DRAWS = 1_000_000
@@ -21,7 +22,7 @@ MAX_DRAWS = 1_000_000
 _MAPPED_AT_ONCE = 25
 
 
-class Result(abc.ABC):
+class Result(FittedModel):
     """An intrinsic mass function that was found from measurements, with its uncertainty.
 
     Attributes:
@@ -33,10 +34,6 @@ class Result(abc.ABC):
     data: Measurements
     predicted: np.ndarray
     error_model: ErrorModel
-
-    @property
-    @abc.abstractmethod
-    def converged(self) -> bool: ...
 
     @abc.abstractmethod
     def _centre(self) -> np.ndarray:
@@ -61,6 +58,19 @@ class Result(abc.ABC):
     @cached_property
     def _components(self) -> Components:
         return self.parametrisation.at(self.values)
+
+    @cached_property
+    def model(self) -> Model:
+        return self._model_of(self._components)
+
+    def _model_of(self, components: Components) -> Model:
+        evolves = getattr(self.parametrisation.form, "evolves", True)
+        return Model(*components, epoch=None if evolves else self.gsmf.calibration.z_range)
+
+    def model_draws(self, count: int = 200, seed: int = 0) -> Model:
+        draws = self._model_of(self.component_draws(count, seed))
+        halos = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *leaf.shape)), draws.halos)
+        return draws.replace(halos=halos)
 
     @property
     def gsmf(self) -> MassFunction:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.halos.definitions import definition_name
 from diffgal.inference.terms import GalaxyBias, LensingMasses, MassPairs, MeasuredRandomError, Term, lensing
@@ -223,7 +223,7 @@ def read_terms(
             raise InputError(f"the setting {setting} has no table; give a {name} table too")
         by_term[name][key] = value
     return [
-        read(Fields(sources[name], name, keys.split(), by_term[name], layouts, note), cosmo or Cosmology())
+        read(Fields(sources[name], name, keys.split(), by_term[name], layouts, note), as_cosmology(cosmo))
         for name, (read, keys, layouts) in _READERS.items()
         if sources[name] is not None
     ]

@@ -45,8 +45,13 @@ class Link(eqx.Module):
     """
 
     calibration: ClassVar[Calibration] = Calibration()
-    # The mass function that `track` ranks by when it is given none.
-    default_gsmf: ClassVar[str] = "rp25-observed"
+    # The kind of mass that `track` ranks by when it is given neither a kind nor a mass function.
+    default_kind: ClassVar[str] = "observed"
+
+    @property
+    def default_gsmf(self) -> str:
+        return f"rp25-{self.default_kind}"
+
     # Beyond this there is no value at all.
     last_redshift: ClassVar[float] = MAX_REDSHIFT
     # The starting ranks that long calls tabulate.

@@ -2,16 +2,18 @@
 
 from typing import ClassVar
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from diffgal.calibration import Calibration, beyond
 from diffgal.cosmology import Cosmology
-from diffgal.errors import InputError, known_name
+from diffgal.errors import InputError
 from diffgal.halos import HaloHistory, HaloMassFunction, Multiplicity, Subhalos
 from diffgal.halos.assembly import collapse_time
 from diffgal.halos.concentration import ConcentrationSpread
+from diffgal.halos.model import HaloModel, Spread
 from diffgal.halos.spread import PIVOT_RANK, HistorySpread
 from diffgal.links.base import Link, confine_link_arguments
 from diffgal.links.curves import hold
@@ -26,16 +28,12 @@ from diffgal.links.shuffle import (
     slopes_by_rank,
 )
 from diffgal.links.table import share_below, tabulate_ranks
-from diffgal.mass_functions import MassFunction, named_gsmf
-from diffgal.mass_functions.parameters import Parameter, as_parameter, value_at
+from diffgal.mass_functions import Kernel, MassFunction, named_gsmf
+from diffgal.mass_functions.parameters import Parameter, as_parameter
 from diffgal.numerics.arrays import LN10, Numeric, confine, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.staging import stored
-
-SPREADS: dict[str, HistorySpread | ConcentrationSpread] = {
-    "trees": HistorySpread(),
-    "concentration": ConcentrationSpread(),
-}
+from diffgal.scatter import Scatter
 
 _PIVOT_NODE = round((PIVOT_RANK - RANKS.low) / RANKS.step)
 # The ranks at the later redshift that the trees cover.
@@ -67,29 +65,38 @@ class HaloLink(Link):
 
     halos: HaloMassFunction
     history: HaloHistory
-    spread: HistorySpread | ConcentrationSpread
+    spread: Spread
     gsmf: MassFunction
-    sigma_shmr: Parameter
+    scatter: Scatter
+    # The arguments that were given, which a job may not override.
+    stated: frozenset[str] = eqx.field(static=True)
     calibration: ClassVar[Calibration] = Calibration("Rodríguez-Puebla et al. 2025")
-    default_gsmf: ClassVar[str] = "rp25-intrinsic"
+    default_kind: ClassVar[str] = "intrinsic"
     domain: ClassVar[str] = f"{Link.domain}, {RANKS.low:g} <= log n <= {RANKS.high:g}"
 
     def __init__(
         self,
         cosmo: Cosmology | None = None,
         gsmf: MassFunction | str | None = None,
-        sigma_shmr: Parameter = 0.15,
+        sigma_shmr: Parameter | Kernel | None = None,
         *,
-        spread: str | HistorySpread | ConcentrationSpread = "trees",
-        fit: str | Multiplicity = "tinker-behroozi",
-        subhalos: bool | Subhalos = True,
+        spread: str | Spread | None = None,
+        fit: str | Multiplicity | None = None,
+        subhalos: bool | Subhalos | None = None,
         history: HaloHistory | None = None,
     ) -> None:
-        self.halos = HaloMassFunction(cosmo, subhalos, fit)
-        self.history = history or HaloHistory()
-        self.spread = SPREADS[known_name(spread, SPREADS, "spread")] if isinstance(spread, str) else spread
-        self.gsmf = gsmf if isinstance(gsmf, MassFunction) else named_gsmf(gsmf or self.default_gsmf)
-        self.sigma_shmr = checked_scatter(sigma_shmr, "sigma_shmr")
+        given = {"spread": spread, "fit": fit, "subhalos": subhalos, "history": history}
+        halos = HaloModel(**{name: value for name, value in given.items() if value is not None})
+        given |= {"cosmo": cosmo, "gsmf": gsmf, "sigma_shmr": sigma_shmr}
+        self.stated = frozenset(name for name, value in given.items() if value is not None)
+        self.halos = HaloMassFunction(cosmo, halos.subhalos, halos.fit)
+        self.history, self.spread = halos.history, halos.spread
+        self.gsmf = gsmf if isinstance(gsmf, MassFunction) else named_gsmf(gsmf or "rp25-intrinsic", cosmo)
+        self.scatter = Scatter() if sigma_shmr is None else Scatter(sigma_shmr)
+
+    @property
+    def sigma_shmr(self) -> Parameter | Kernel:
+        return self.scatter.sigma_shmr
 
     @property
     def cosmo(self) -> Cosmology:
@@ -185,7 +192,7 @@ class HaloLink(Link):
         """The width on `RANKS`, NaN where a mass function is undefined; and the lopsidedness."""
         (halos, good_halos), (halos0, good_halos0) = slopes_by_rank(self.halos, z, z0)
         (stars, good_stars), (stars0, good_stars0) = slopes_by_rank(self.gsmf, z, z0)
-        sigma, sigma0 = value_at(self.sigma_shmr, z), value_at(self.sigma_shmr, z0)
+        sigma, sigma0 = self.scatter.shmr(z), self.scatter.shmr(z0)
         if self.gsmf.kind != "intrinsic":
             stars, stars0 = before_scatter(stars, sigma), before_scatter(stars0, sigma0)
         backwards, clock = (z >= z0)[..., None], (omega[..., None], delta_omega[..., None])

@@ -15,7 +15,7 @@ class ConstantLink(Link):
     """Galaxies keep their rank."""
 
     calibration: ClassVar[Calibration] = Calibration("van Dokkum et al. 2010")
-    default_gsmf: ClassVar[str] = "rp25-true"
+    default_kind: ClassVar[str] = "true"
 
     @pointwise
     def median(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:

@@ -1,6 +1,7 @@
 """What every mass function inherits."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -71,6 +72,11 @@ class MassFunction(eqx.Module):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        for name, own in (("kind", str), ("calibration", Calibration)):
+            # A plain class attribute would be hidden by the inherited field's default.
+            if isinstance(value := vars(cls).get(name), own):
+                cls.__annotations__ = {**inspect.get_annotations(cls), name: own}
+                setattr(cls, name, eqx.field(static=True, default=value, kw_only=True))
         for name in ("log_phi", "log_n"):
             if name in vars(cls):
                 setattr(cls, name, _guarded(vars(cls)[name]))

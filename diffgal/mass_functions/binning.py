@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.mass_functions.base import MassFunction
 from diffgal.numerics.arrays import LN10, Numeric, confine, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
@@ -30,7 +30,7 @@ def bin_average(
         z_min, z_max: The shell. A bin or a shell may have zero width.
         cosmo: Sets the volumes.
     """
-    return _bin_average(gsmf, log_mstar, bin_width, z_min, z_max, cosmo or Cosmology())
+    return _bin_average(gsmf, log_mstar, bin_width, z_min, z_max, as_cosmology(cosmo))
 
 
 @pointwise

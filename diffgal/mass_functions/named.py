@@ -2,7 +2,7 @@
 
 import functools
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.mass_functions import rp25
 from diffgal.mass_functions.base import MassFunction
@@ -34,7 +34,7 @@ def named_gsmf(name: str, cosmo: Cosmology | None = None, *, as_published: bool 
         return rp25.PUBLISHED[name]
     if as_published:
         return _from_literature(name, None)
-    cosmo = Cosmology() if cosmo is None else cosmo
+    cosmo = as_cosmology(cosmo)
     if is_traced(cosmo):
         raise InputError(
             f"{name} can't be converted to a traced cosmology; load it outside jit, vmap and grad"

@@ -135,3 +135,9 @@ PUBLISHED = {
         calibration=_CALIBRATION,
     ),
 }
+
+
+def least_scattered(gsmf: MassFunction) -> MassFunction:
+    """For the paper's true or observed fit, its intrinsic one; any other function as it is."""
+    published = type(gsmf) is RP25 and gsmf.calibration == _CALIBRATION and gsmf.population == "all"
+    return PUBLISHED["rp25-intrinsic"] if published and gsmf.kind != "intrinsic" else gsmf

@@ -17,7 +17,7 @@ from diffgal.links.shuffle import Shuffle, as_width, before_scatter, slopes_by_r
 from diffgal.links.table import tabulate_ranks
 from diffgal.mass_functions import Kernel, MassFunction
 from diffgal.mass_functions.parameters import Parameter, value_at
-from diffgal.model.resolver import load_gsmf
+from diffgal.model import load_gsmf
 from diffgal.numerics.arrays import Numeric, as_float, finite, is_traced, nan_unless
 from diffgal.numerics.tables import confine_redshift
 from diffgal.scatter import RandomError, Scatter

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError
 from diffgal.numerics.arrays import Numeric, as_float
 
@@ -27,5 +27,5 @@ def slice_volumes(
     index = slice_index(z, z_edges)
     if not 0 < area_arcmin2 <= _SKY_ARCMIN2 * 1.0001:
         raise InputError(f"an area of {area_arcmin2:g} arcmin^2 must be positive, and at most the whole sky")
-    shells = np.diff(np.asarray((cosmo or Cosmology()).comoving_volume(z_edges), dtype=float))
+    shells = np.diff(np.asarray(as_cosmology(cosmo).comoving_volume(z_edges), dtype=float))
     return np.append(shells * area_arcmin2 / _SKY_ARCMIN2, np.nan)[index]

@@ -125,9 +125,6 @@ def deconvolve(
     if not isinstance(scatter, Scatter):
         return _remove(gsmf, [scatter], kind or KINDS[level - 1])
     kind = kind or KINDS[0]
-    scatters = [scatter.sigma_shmr, scatter.sigma_ran][KINDS.index(kind) : level]
-    if not scatters:
+    if not (kernels := scatter.between(kind, gsmf.kind)):
         raise InputError(f"no scatter lies between {gsmf.kind} and {kind} masses that could be removed")
-    if len(scatters) == 2 and isinstance(scatter.kernel, Gaussian) and scatter.kernel.mass_slope is None:
-        scatters = [scatter.total]
-    return _remove(gsmf, scatters, kind)
+    return _remove(gsmf, kernels, kind)

@@ -1,15 +1,19 @@
 """The two scatters that separate the kinds of stellar mass: intrinsic, true and observed."""
 
+import functools
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from diffgal.errors import InputError, known_name
 from diffgal.mass_functions.base import KINDS, MassFunction
-from diffgal.mass_functions.parameters import Evolving, Parameter, as_parameter, value_at
-from diffgal.numerics.arrays import Numeric, as_float
+from diffgal.mass_functions.parameters import Evolving, Parameter, as_parameter
+from diffgal.numerics.arrays import Numeric, as_float, is_traced
 from diffgal.scatter.convolution import convolve
 from diffgal.scatter.kernels import Gaussian, GaussianLorentzian, Kernel, StudentT, as_kernel
+
+MAX_WIDTH = 1.5  # dex
 
 
 class RandomError(eqx.Module):
@@ -41,59 +45,88 @@ def standard_deviation(variance: Array) -> Array:
     return jnp.where(variance == 0, 0, jnp.sqrt(jnp.where(variance == 0, 1, variance)))
 
 
+def as_width(width: Parameter | Kernel) -> Parameter | Kernel:
+    """A kernel as it is, and anything else as a parameter."""
+    return width if isinstance(width, Kernel) else as_parameter(width)
+
+
 class Scatter(eqx.Module):
     """intrinsic --sigma_shmr--> true --sigma_ran--> observed. The defaults are Rodríguez-Puebla et al.'s.
 
+    Each is a width in dex, as a number or a function of z; or a `Kernel`, which may also depend on mass.
+
     Attributes:
-        sigma_shmr: Scatter of stellar mass at fixed halo mass, dex; a number or a function of z.
-        sigma_ran: Random error of measured masses, dex; a number, a function of z, or a `Kernel`.
+        sigma_shmr: Scatter of stellar mass at fixed halo mass.
+        sigma_ran: Random error of measured masses.
     """
 
-    sigma_shmr: Parameter = eqx.field(converter=as_parameter, default=0.15)
-    sigma_ran: Parameter | Kernel = eqx.field(
-        converter=lambda width: width if isinstance(width, Kernel) else as_parameter(width),
-        default_factory=RandomError,
-    )
+    sigma_shmr: Parameter | Kernel = eqx.field(converter=as_width, default=0.15)
+    sigma_ran: Parameter | Kernel = eqx.field(converter=as_width, default_factory=RandomError)
+
+    def __check_init__(self) -> None:
+        for name, width in vars(self).items():
+            if eqx.is_array(width) and not is_traced(width) and (width.ndim or not 0 <= width <= MAX_WIDTH):
+                raise InputError(
+                    f"{name} = {width} must be one width from 0 to {MAX_WIDTH} dex, a function of z or a kernel"
+                )
+
+    @property
+    def shmr_kernel(self) -> Kernel:
+        """The distribution of true masses about the intrinsic one."""
+        return as_kernel(self.sigma_shmr)
 
     @property
     def kernel(self) -> Kernel:
         """The random error's distribution."""
         return as_kernel(self.sigma_ran)
 
-    def shmr(self, z: Numeric) -> Array:
-        """σ_SHMR at z, dex."""
-        return value_at(self.sigma_shmr, z)
+    def shmr(self, z: Numeric, log_m: Numeric = None) -> Array:
+        """The rms σ_SHMR at z, dex, for an intrinsic mass of 10^log_m Msun; by default 10^10."""
+        return standard_deviation(self.shmr_kernel.variance(z, log_m))
 
-    def ran(self, z: Numeric) -> Array:
-        """The rms random error at z, dex."""
-        return standard_deviation(self.kernel.variance(z))
+    def ran(self, z: Numeric, log_m: Numeric = None) -> Array:
+        """The rms random error, likewise, for a true mass."""
+        return standard_deviation(self.kernel.variance(z, log_m))
 
-    def total(self, z: Numeric) -> Array:
-        """Both in quadrature, dex."""
-        return standard_deviation(self.shmr(z) ** 2 + self.kernel.variance(z))
+    def total(self, z: Numeric, log_m: Numeric = None) -> Array:
+        """Both in quadrature."""
+        return standard_deviation(self.shmr_kernel.variance(z, log_m) + self.kernel.variance(z, log_m))
 
-    def observed_mixture(self, log_m: Array, z: Array) -> tuple[Array, Array]:
-        """Weights and widths (dex) of the Gaussians about an intrinsic mass, along a new first axis.
+    def between(self, before: str, after: str) -> list[Kernel]:
+        """The kernels that lead from one kind of mass to a later one, in order. Two Gaussians become one."""
+        kernels = [self.shmr_kernel, self.kernel][KINDS.index(before) : KINDS.index(after)]
+        if len(kernels) == 2 and all(isinstance(each, Gaussian) and not each.has_trend for each in kernels):
+            return [Gaussian(self.total)]
+        return kernels
 
-        A kernel's trend with mass is read at the intrinsic mass, not at each true one.
+    def mixture(self, log_m: Array, z: Array, kind: str = "observed") -> tuple[Array, Array]:
+        """Weights and widths (dex) of the Gaussians that hold masses of this kind about an intrinsic one.
+
+        They lie along a new first axis. Both trends with mass are read at the intrinsic mass.
         """
-        weights, widths = self.kernel.mixture(z.reshape((1,) * (log_m.ndim - z.ndim) + z.shape))
-        return weights, standard_deviation(self.shmr(z) ** 2 + (widths * self.kernel.stretch(log_m)) ** 2)
+        z = z.reshape((1,) * (log_m.ndim - z.ndim) + z.shape)
+        weights, variances = jnp.ones((1, *z.shape)), jnp.zeros((1, *z.shape))
+        for kernel in self.between("intrinsic", kind):
+            shares, widths = kernel.mixture(z)
+            weights = jnp.concatenate(shares[:, None] * weights)
+            variances = jnp.concatenate((widths * kernel.stretch(log_m))[:, None] ** 2 + variances)
+        return weights, standard_deviation(variances)
 
     def apply(self, gsmf: MassFunction, kind: str = "observed") -> MassFunction:
         """Add whichever scatters take `gsmf` from its own kind of mass to `kind`."""
         kind = known_name(kind, KINDS, "kind of mass")
-        if KINDS.index(kind) < KINDS.index(gsmf.kind):
+        if gsmf.kind not in KINDS:
+            raise InputError("a Scatter applies to a stellar mass function, not a halo one")
+        if gsmf.kind == kind:
+            raise InputError(
+                f"this mass function already holds {kind} masses, so there is no scatter to add; if it has "
+                "none, build it with kind='intrinsic' (forms are observed unless you say otherwise)"
+            )
+        if not (kernels := self.between(gsmf.kind, kind)):
             raise InputError(
                 f"{gsmf.kind} masses have more scatter than {kind} ones; remove it with dg.deconvolve"
             )
-        if gsmf.kind == kind:
-            return gsmf
-        if gsmf.kind == "true":
-            return convolve(gsmf, self.sigma_ran)
-        if kind == "observed" and isinstance(self.kernel, Gaussian) and self.kernel.mass_slope is None:
-            return convolve(gsmf, self.total, kind=kind)
-        return self.apply(convolve(gsmf, self.sigma_shmr), kind)
+        return convolve(functools.reduce(convolve, kernels[:-1], gsmf), kernels[-1], kind=kind)
 
 
 KERNELS = {

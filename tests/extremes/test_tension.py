@@ -115,7 +115,7 @@ def test_the_command_reads_a_posterior_and_writes_everything(cli):
     Path("c.csv").write_text(
         "name,z,logmstar,logmstar_err\n$a$,7.0,10.4,0.2\nb,,9,0.1\nc,8.4,9.9,0\nd,2,11,0.1\n"
     )
-    posterior = Path(__file__).parent / "inference" / "posterior_v1.nc"
+    posterior = Path(__file__).parents[1] / "inference" / "posterior_v1.nc"
     options = [
         "--area-arcmin2",
         "38",

@@ -61,7 +61,7 @@ def test_masses_come_back_when_every_galaxy_has_its_own_redshift():
 def test_ndpredict_readme_case():
     gsmf = published("tomczak14")
     rank = float(gsmf.log_n(10.5, 2.0))
-    links = json.loads((Path(__file__).parent / "reference" / "torrey17_coefficients.json").read_text())
+    links = json.loads((Path(__file__).parents[1] / "reference" / "torrey17_coefficients.json").read_text())
     c = np.array(links["illustris"]["descendant_shift"])
     shift = np.einsum(
         "kij,k,i,j",

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError
 from diffgal.inference.fit.result import Fit, FitError, Verdict
 from diffgal.inference.model import Model, build_model
@@ -104,7 +104,7 @@ def fit(
 def measurements(data: Any, cosmo: Cosmology | None) -> Measurements:
     """The data as `Measurements` in this cosmology. Those that need no conversion need no astropy."""
     if isinstance(data, Measurements):
-        wanted = cosmo or Cosmology()
+        wanted = as_cosmology(cosmo)
         stated = (data.cosmology or {}).items()
         if all(np.isclose(getattr(wanted, name), value, atol=1e-6) for name, value in stated):
             return data

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.inference.terms.lensing import LensingMasses
 from diffgal.inference.terms.mass_pairs import MassPairs
 from diffgal.mass_functions import MassFunction
@@ -34,7 +34,7 @@ def simulate_lensing(
     """
     term = LensingMasses(z, log_mstar, 12.0, error, definition="200m", floor=floor, calibration=calibration)
     with jax.enable_x64():
-        expected = np.asarray(_predict(term, gsmf, scatter, cosmo or Cosmology(), mass_offset))
+        expected = np.asarray(_predict(term, gsmf, scatter, as_cosmology(cosmo), mass_offset))
     return eqx.tree_at(lambda term: term.log_mhalo, term, expected + term.errors.draw(random))
 
 

@@ -10,7 +10,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Table
 
-from diffgal.cosmology import Cosmology
+from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError
 from diffgal.io.formats.metadata import plain
 from diffgal.io.formats.raw_tables import read_table, source_name
@@ -70,7 +70,7 @@ def read_gsmf(
     Raises:
         InputError: Something is ambiguous, or there are over 100,000 rows, or a file is over 20 MB.
     """
-    cosmo = Cosmology() if cosmo is None else cosmo
+    cosmo = as_cosmology(cosmo)
     # Through text, so that a float32 cosmology's 0.678 stays 0.678.
     wanted = {key: float(str(np.asarray(getattr(cosmo, key)))) for key in ("h", "omega_m")}
     reading = _Reading(wanted, checked(options | {"imf": imf, "h": h, "omega_m": omega_m}, "option"))

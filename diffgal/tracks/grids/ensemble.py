@@ -16,7 +16,7 @@ from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.links import HaloLink, Link, SlopeLink
 from diffgal.mass_functions import MassFunction, named_gsmf
-from diffgal.model.resolver import is_saved_result, load_result, require_evolution
+from diffgal.model import load_result, names_a_file
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.numerics.tables import MAX_REDSHIFT
 from diffgal.scatter import Scatter, deconvolve
@@ -104,7 +104,7 @@ def make_ensemble(
     seed: int = 0,
 ) -> Ensemble:
     """Check the arguments of `track_grid`, and gather them."""
-    source = load_result(gsmf) if isinstance(gsmf, str | Path) and is_saved_result(gsmf) else gsmf
+    source = load_result(gsmf) if isinstance(gsmf, str | Path) and names_a_file(gsmf) else gsmf
     fitted = hasattr(source, "component_draws")
     own_cosmology = fitted and cosmo is None and not isinstance(link, HaloLink)
     link, halos = link_and_halos(link, source.cosmo if own_cosmology else cosmo)
@@ -118,7 +118,8 @@ def make_ensemble(
         track_ingredients(gsmf, link)
     _check_sweep(sweep, as_float(z0), gsmf, link, halos.cosmo, scatter)
 
-    require_evolution(source, z, sweep.get("z0", z0))
+    if hasattr(source, "model_draws"):
+        source.model.require_redshifts(z, sweep.get("z0", z0))
 
     drawn = None
     if draws:
