@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 import diffgal as dg
-from diffgal.inference.lattice import Lattice
-from diffgal.inference.noise import ErrorModel
+from diffgal.inference.likelihood.forward_model import Lattice
+from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.inference.simulation import join, observe, survey_layout
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -11,8 +11,8 @@ from harness import finish, report, side_by_side
 from scipy import optimize
 
 import diffgal as dg
-from diffgal.inference.model import build_model
-from diffgal.inference.optimise import one_blas_thread, search, starting_points
+from diffgal.inference.fit.optimise import one_blas_thread, search, starting_points
+from diffgal.inference.likelihood.likelihood import build_model
 
 
 def whole_fit(name, data):

@@ -10,7 +10,7 @@ import numpy as np
 from harness import finish, report
 
 import diffgal as dg
-from diffgal.inference.noise import ErrorModel
+from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.inference.simulation import expected_log_phi, observe, survey_layout
 from diffgal.inference.terms.simulation import simulate_lensing, simulate_pairs
 

@@ -15,8 +15,8 @@ import numpy as np
 from harness import finish, report
 
 import diffgal as dg
-from diffgal.inference.model import build_model
-from diffgal.inference.optimise import search, whitening
+from diffgal.inference.fit.optimise import search, whitening
+from diffgal.inference.likelihood.likelihood import build_model
 
 THINNING, STRETCH, AUTOCORRELATION_TIMES = 20, 5000, 50
 

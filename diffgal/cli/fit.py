@@ -34,7 +34,7 @@ def command(
     """Fit one intrinsic stellar mass function, free of Eddington bias, to measured ones."""
     from diffgal.inference.fit.job import fit
     from diffgal.inference.fit.result import FitError
-    from diffgal.inference.noise import ErrorModel
+    from diffgal.inference.likelihood.noise import ErrorModel
 
     if output:
         check_output(output, FIT_SUFFIXES)

@@ -71,7 +71,7 @@ def command(
 
     if distributed:
         join_cluster()
-    from diffgal.inference.noise import ErrorModel
+    from diffgal.inference.likelihood.noise import ErrorModel
     from diffgal.inference.sampling.job import infer
     from diffgal.inference.sampling.posterior import Posterior
 

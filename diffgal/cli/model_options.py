@@ -9,7 +9,7 @@ from diffgal.cli.common import note
 from diffgal.errors import InputError
 
 if TYPE_CHECKING:
-    from diffgal.inference.priors import Prior
+    from diffgal.inference.parameters.priors import Prior
     from diffgal.inference.result import Result
     from diffgal.io.measurements.bins import Measurements
 
@@ -39,7 +39,7 @@ GrowthPriorOption = Annotated[bool, typer.Option(help="Keep the form rp25 from s
 
 def gather_priors(path: Path | None, assignments: list[str] | None) -> dict[str, "Prior | float"]:
     """The priors of `--priors`, and over them those of `--prior`."""
-    from diffgal.inference.priors import read_priors
+    from diffgal.inference.parameters.priors import read_priors
 
     given = {}
     for assignment in assignments or ():

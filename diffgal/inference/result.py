@@ -10,8 +10,8 @@ import numpy as np
 
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.parametrisation import Components, Parametrisation
+from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.inference.parameters.parametrisation import Components, Parametrisation
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
 from diffgal.model import FittedModel, Model

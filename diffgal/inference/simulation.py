@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffgal.inference.noise import ErrorModel, shell_index
+from diffgal.inference.likelihood.noise import ErrorModel, shell_index
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction, bin_average
 from diffgal.scatter import Scatter

@@ -7,10 +7,10 @@ from scipy import optimize, stats
 from scipy.optimize import rosen, rosen_der, rosen_hess
 
 import diffgal as dg
+from diffgal.inference.fit.optimise import minimise, search
 from diffgal.inference.fit.result import FitError
-from diffgal.inference.model import build_model
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.optimise import minimise, search
+from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.inference.simulation import expected_log_phi, join, observe, survey_layout
 from diffgal.io.measurements.tables import as_table
 

@@ -11,10 +11,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import diffgal as dg
-from diffgal.inference.model import build_model
-from diffgal.inference.parametrisation import Parametrisation
+from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.parameters.parametrisation import Parametrisation
+from diffgal.inference.parameters.templates import encode
 from diffgal.inference.simulation import survey_layout
-from diffgal.inference.templates import encode
 
 # A fit of the default form to a mock survey, as version 1 of the format holds it.
 SAMPLE = Path(__file__).with_name("fit_v1.json")

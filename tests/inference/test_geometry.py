@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 
-from diffgal.inference.geometry import Cutoff, Geometry, learn_geometry, linear_geometry
-from diffgal.inference.parameters import Parameter, ParameterSpace
-from diffgal.inference.priors import lognormal, normal
+from diffgal.inference.parameters.priors import lognormal, normal
+from diffgal.inference.parameters.space import Parameter, ParameterSpace
+from diffgal.inference.sampling.geometry import Cutoff, Geometry, learn_geometry, linear_geometry
 
 
 @given(st.integers(0, 10**6))

@@ -17,9 +17,9 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import diffgal as dg
-from diffgal.inference.fingerprint import fingerprint
-from diffgal.inference.sampler import Settings
 from diffgal.inference.sampling.checkpoints import load_checkpoint
+from diffgal.inference.sampling.fingerprint import fingerprint
+from diffgal.inference.sampling.sampler import Settings
 from diffgal.inference.simulation import join, survey_layout
 from diffgal.io.measurements.tables import as_table
 from diffgal.io.term_tables import read_terms

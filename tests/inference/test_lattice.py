@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special
 
 import diffgal as dg
-from diffgal.inference.lattice import Lattice
+from diffgal.inference.likelihood.forward_model import Lattice
 from diffgal.inference.simulation import expected_log_phi, join, survey_layout
 from diffgal.scatter.banded import Blurred
 

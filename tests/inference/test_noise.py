@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from diffgal.inference.noise import ErrorModel, Noise
-from diffgal.inference.overlap import independent_rows
+from diffgal.inference.likelihood.noise import ErrorModel, Noise
+from diffgal.inference.likelihood.overlap import independent_rows
 from diffgal.inference.simulation import join, survey_layout
 
 QUOTED_ONLY = ErrorModel(0, 0, 0, 0, 0, np.inf)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from stores import files_capped_at
 
 import diffgal as dg
-from diffgal.inference import diagnostics
+from diffgal.inference.sampling import diagnostics
 
 # The default form, with most parameters fixed, on a mock survey, as version 1 of the format holds it.
 SAMPLE = Path(__file__).with_name("posterior_v1.nc")

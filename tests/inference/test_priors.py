@@ -5,9 +5,16 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from diffgal import InputError
-from diffgal.inference.numpyro_model import distribution
-from diffgal.inference.parameters import Parameter, ParameterSpace
-from diffgal.inference.priors import lognormal, loguniform, normal, parse_prior, read_priors, uniform
+from diffgal.inference.likelihood.numpyro_model import distribution
+from diffgal.inference.parameters.priors import (
+    lognormal,
+    loguniform,
+    normal,
+    parse_prior,
+    read_priors,
+    uniform,
+)
+from diffgal.inference.parameters.space import Parameter, ParameterSpace
 
 PAIRS = [
     (normal(1, 2), stats.norm(1, 2)),

@@ -11,8 +11,8 @@ import numpy as np
 from diffgal import __version__
 from diffgal.errors import InputError
 from diffgal.inference.fit.result import Fit, Verdict
-from diffgal.inference.parametrisation import Parametrisation
-from diffgal.inference.stored import (
+from diffgal.inference.parameters.parametrisation import Parametrisation
+from diffgal.inference.result_files import (
     check_version,
     refusing_damage,
     stored_error_model,

@@ -8,12 +8,12 @@ import numpy as np
 
 from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError
+from diffgal.inference.fit.optimise import STRAINED, Search, search, whitening
 from diffgal.inference.fit.result import Fit, FitError, Verdict
-from diffgal.inference.model import Model, build_model
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.optimise import STRAINED, Search, search, whitening
-from diffgal.inference.priors import Priors
-from diffgal.inference.report import is_poor_fit
+from diffgal.inference.likelihood.likelihood import Model, build_model
+from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.inference.parameters.priors import Priors
+from diffgal.inference.sampling.report import is_poor_fit
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
 from diffgal.progress import progress_bar

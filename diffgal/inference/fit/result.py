@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.parametrisation import Parametrisation
+from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.inference.parameters.parametrisation import Parametrisation
 from diffgal.inference.result import Result
 from diffgal.io.measurements.bins import Measurements
 from diffgal.text import aligned
@@ -140,7 +140,7 @@ class Fit(Result):
 
     def plot(self) -> "Figure":
         """Data against model by redshift, with residuals."""
-        from diffgal.inference.fit.figure import plot_fit
+        from diffgal.inference.result_figure import plot_fit
 
         return plot_fit(self)
 

@@ -11,9 +11,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
 from diffgal.errors import InputError, known_name
-from diffgal.inference.fit.figure import Curves, plot_fit
-from diffgal.inference.report import QUANTILES
+from diffgal.inference.result_figure import Curves, plot_fit
 from diffgal.inference.sampling.posterior import Posterior
+from diffgal.inference.sampling.report import QUANTILES
 from diffgal.inference.simulation import observe, survey_layout
 from diffgal.plots.style import COLOURS, REDSHIFT, paper_style, plain_text
 

@@ -13,16 +13,16 @@ import numpy as np
 
 from diffgal import __version__
 from diffgal.errors import InputError
-from diffgal.inference.parametrisation import Parametrisation
-from diffgal.inference.report import Report
-from diffgal.inference.sampling.posterior import Posterior
-from diffgal.inference.stored import (
+from diffgal.inference.parameters.parametrisation import Parametrisation
+from diffgal.inference.result_files import (
     check_version,
     refusing_damage,
     stored_error_model,
     stored_measurements,
     strict_json,
 )
+from diffgal.inference.sampling.posterior import Posterior
+from diffgal.inference.sampling.report import Report
 from diffgal.io.formats.atomic import atomic_path, check_output
 from diffgal.io.formats.netcdf import GRID_FORMAT, POSTERIOR_FORMAT, netcdf_format, text_attribute
 from diffgal.io.formats.suffixes import POSTERIOR_SUFFIXES

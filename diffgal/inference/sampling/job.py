@@ -10,15 +10,15 @@ import jax
 import numpy as np
 
 from diffgal.cosmology import Cosmology
-from diffgal.inference.fingerprint import fingerprint
 from diffgal.inference.fit.job import measurements
-from diffgal.inference.model import build_model
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.priors import Priors
-from diffgal.inference.sampler import Settings, sample
+from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.inference.parameters.priors import Priors
 from diffgal.inference.sampling.checkpoints import load_checkpoint, save_checkpoint
+from diffgal.inference.sampling.fingerprint import fingerprint
 from diffgal.inference.sampling.posterior import Posterior
-from diffgal.inference.summary import summarise
+from diffgal.inference.sampling.sampler import Settings, sample
+from diffgal.inference.sampling.summary import summarise
 from diffgal.inference.terms.base import Term
 from diffgal.io.formats.atomic import check_output
 from diffgal.io.formats.suffixes import CHECKPOINT_SUFFIXES
@@ -51,7 +51,7 @@ def infer(
         scatter: A kernel's name, or a `Scatter`, on whose widths the default priors are centred.
         checkpoint: A .npz file, which is written after every block, and from which the same call resumes.
         **settings: `chains`, `warmup`, `draws`, `seed`, `target_accept`, `sensitivity` or `vectorised`;
-            see `diffgal.inference.sampler.Settings`.
+            see `diffgal.inference.sampling.sampler.Settings`.
     """
     chosen, errors = Settings(**settings), errors or ErrorModel()
     if checkpoint is not None:

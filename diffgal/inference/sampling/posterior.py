@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.parametrisation import Parametrisation
-from diffgal.inference.report import Report
+from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.inference.parameters.parametrisation import Parametrisation
 from diffgal.inference.result import Result
+from diffgal.inference.sampling.report import Report
 from diffgal.io.measurements.bins import Measurements
 
 if TYPE_CHECKING:

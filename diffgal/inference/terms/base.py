@@ -8,7 +8,7 @@ import equinox as eqx
 from jax import Array
 
 from diffgal.cosmology import Cosmology
-from diffgal.inference.priors import Prior
+from diffgal.inference.parameters.priors import Prior
 from diffgal.mass_functions import MassFunction
 from diffgal.scatter import Scatter
 

@@ -12,7 +12,7 @@ from jax import Array
 from diffgal.cosmology import Cosmology
 from diffgal.halos import HaloMassFunction
 from diffgal.halos.bias import halo_bias, host_bias
-from diffgal.inference.priors import Prior, lognormal, normal
+from diffgal.inference.parameters.priors import Prior, lognormal, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, columns
 from diffgal.inference.terms.correlated import CorrelatedNormal

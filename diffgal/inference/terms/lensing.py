@@ -13,7 +13,7 @@ from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.halos import HaloMassFunction
 from diffgal.halos.definitions import convert_mass, definition_name
-from diffgal.inference.priors import Prior, normal
+from diffgal.inference.parameters.priors import Prior, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import columns
 from diffgal.inference.terms.correlated import CorrelatedNormal

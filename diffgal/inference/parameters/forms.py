@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffgal.errors import InputError, known_name
-from diffgal.inference.parameters import Parameter, Values
-from diffgal.inference.priors import Prior, lognormal, normal
-from diffgal.inference.templates import Template, decode, encode
+from diffgal.inference.parameters.priors import Prior, lognormal, normal
+from diffgal.inference.parameters.space import Parameter, Values
+from diffgal.inference.parameters.templates import Template, decode, encode
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import (
     RP25,

@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from diffgal.inference.model import Model
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.overlap import group_rows
-from diffgal.inference.sampler import STATE_VERSION, Settings
+from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.inference.likelihood.overlap import group_rows
+from diffgal.inference.sampling.sampler import STATE_VERSION, Settings
 from diffgal.io.measurements.bins import Measurements
 
 

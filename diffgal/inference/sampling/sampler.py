@@ -15,14 +15,14 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from diffgal.errors import InputError
-from diffgal.inference import geometry as coordinates
-from diffgal.inference.diagnostics import bulk_ess, r_hat
-from diffgal.inference.identification import wider_prior
-from diffgal.inference.lockstep import Objective
-from diffgal.inference.model import Model
-from diffgal.inference.nuts import BLOCK, run_block
-from diffgal.inference.optimise import Optimum, one_blas_thread, search, whitening
-from diffgal.inference.report import MAX_R_HAT, MIN_ESS
+from diffgal.inference.fit.lockstep import Objective
+from diffgal.inference.fit.optimise import Optimum, one_blas_thread, search, whitening
+from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.sampling import geometry as coordinates
+from diffgal.inference.sampling.diagnostics import bulk_ess, r_hat
+from diffgal.inference.sampling.identification import wider_prior
+from diffgal.inference.sampling.nuts import BLOCK, run_block
+from diffgal.inference.sampling.report import MAX_R_HAT, MIN_ESS
 
 STATE_VERSION = 1
 MAX_TOTAL_DRAWS = 200_000

@@ -13,7 +13,7 @@ from jax.scipy.special import ndtr, ndtri
 from scipy import special
 
 from diffgal.errors import InputError, known_name
-from diffgal.inference.priors import Prior
+from diffgal.inference.parameters.priors import Prior
 
 Values = Mapping[str, Any]
 """Every parameter's value, by name."""

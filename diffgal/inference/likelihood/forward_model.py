@@ -14,7 +14,7 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 from diffgal.cosmology import Cosmology
-from diffgal.inference.overlap import group_rows
+from diffgal.inference.likelihood.overlap import group_rows
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric

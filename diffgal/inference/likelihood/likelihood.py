@@ -12,16 +12,16 @@ import numpy as np
 
 from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError
-from diffgal.inference.forms import FiveComponents, choose_form
-from diffgal.inference.growth import log_growth_prior
-from diffgal.inference.lattice import Lattice
-from diffgal.inference.lockstep import Objective
-from diffgal.inference.noise import ErrorModel, Noise
-from diffgal.inference.overlap import independent_rows
-from diffgal.inference.parameters import Parameter, ParameterSpace, Values
-from diffgal.inference.parametrisation import COSMOLOGICAL, Components, Parametrisation
-from diffgal.inference.priors import Priors, lognormal, normal, read_priors
-from diffgal.inference.scatter_form import ScatterForm
+from diffgal.inference.fit.lockstep import Objective
+from diffgal.inference.likelihood.forward_model import Lattice
+from diffgal.inference.likelihood.growth import log_growth_prior
+from diffgal.inference.likelihood.noise import ErrorModel, Noise
+from diffgal.inference.likelihood.overlap import independent_rows
+from diffgal.inference.parameters.forms import FiveComponents, choose_form
+from diffgal.inference.parameters.parametrisation import COSMOLOGICAL, Components, Parametrisation
+from diffgal.inference.parameters.priors import Priors, lognormal, normal, read_priors
+from diffgal.inference.parameters.scatter_form import ScatterForm
+from diffgal.inference.parameters.space import Parameter, ParameterSpace, Values
 from diffgal.inference.terms.base import Term
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction

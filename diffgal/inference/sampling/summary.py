@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.inference import diagnostics
-from diffgal.inference.identification import identify
-from diffgal.inference.model import Model
-from diffgal.inference.noise import ErrorModel
-from diffgal.inference.pointwise import evaluate
-from diffgal.inference.report import QUANTILES, Estimate, Report
-from diffgal.inference.sampler import STATISTICS, State
+from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.inference.sampling import diagnostics
+from diffgal.inference.sampling.identification import identify
+from diffgal.inference.sampling.pointwise import evaluate
 from diffgal.inference.sampling.posterior import Posterior
+from diffgal.inference.sampling.report import QUANTILES, Estimate, Report
+from diffgal.inference.sampling.sampler import STATISTICS, State
 from diffgal.io.measurements.bins import Measurements
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from diffgal.inference.parameters import ParameterSpace
+from diffgal.inference.parameters.space import ParameterSpace
 from diffgal.numerics.arrays import Numeric
 
 # The power with which each parameter widens the observed cut-off.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffgal.inference.model import Model
+from diffgal.inference.likelihood.likelihood import Model
 
 _CHUNK = 100
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from diffgal.inference.model import Model
-from diffgal.inference.priors import Prior
+from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.parameters.priors import Prior
 
 
 def numpyro_model(model: Model) -> dict[str, jax.Array]:

@@ -13,8 +13,8 @@ from jax.sharding import Mesh, PartitionSpec
 from numpyro.infer.hmc_util import IntegratorState, build_tree, euclidean_kinetic_energy, velocity_verlet
 
 from diffgal.devices import local_mesh
-from diffgal.inference.geometry import Geometry
-from diffgal.inference.model import Model
+from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.sampling.geometry import Geometry
 from diffgal.numerics.cores import usable_cores
 
 BLOCK = 50

@@ -10,12 +10,12 @@ import numpy as np
 
 from diffgal.calibration import Calibration
 from diffgal.cosmology import COSMOLOGICAL, Cosmology
-from diffgal.inference.forms import Form, form_from_json
-from diffgal.inference.parameters import Parameter, ParameterSpace, Values
-from diffgal.inference.priors import Prior, parse_prior
-from diffgal.inference.reach import find_reach
-from diffgal.inference.scatter_form import ScatterForm
-from diffgal.inference.templates import decode, encode
+from diffgal.inference.parameters.coverage import find_reach
+from diffgal.inference.parameters.forms import Form, form_from_json
+from diffgal.inference.parameters.priors import Prior, parse_prior
+from diffgal.inference.parameters.scatter_form import ScatterForm
+from diffgal.inference.parameters.space import Parameter, ParameterSpace, Values
+from diffgal.inference.parameters.templates import decode, encode
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
 from diffgal.scatter import Convolved, Gaussian, Scatter

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.inference.overlap import group_rows
+from diffgal.inference.likelihood.overlap import group_rows
 from diffgal.io.measurements.bins import Measurements
 from diffgal.numerics.arrays import LN10, Numeric
 

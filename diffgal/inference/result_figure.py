@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from diffgal.inference.lattice import Lattice
+from diffgal.inference.likelihood.forward_model import Lattice
 from diffgal.inference.result import Result
 from diffgal.inference.simulation import join, survey_layout
 from diffgal.mass_functions import MassFunction

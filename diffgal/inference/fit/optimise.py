@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from diffgal.inference.lockstep import Objective, Task, in_lockstep, run_alone
+from diffgal.inference.fit.lockstep import Objective, Task, in_lockstep, run_alone
 
 # An optimum is reached when a Newton step would gain less log probability than this.
 _GAIN_TOLERANCE = 1e-3

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.inference.noise import ErrorModel
+from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.io.measurements.bins import Measurements
 
 _COLUMN_TYPES = {"survey": str, "population": str, "upper_limit": bool, "eddington_corrected": bool}

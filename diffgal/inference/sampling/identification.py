@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from diffgal.inference.lockstep import Objective
-from diffgal.inference.model import Model
-from diffgal.inference.optimise import Optimum, minimise, one_blas_thread
-from diffgal.inference.parameters import ParameterSpace
-from diffgal.inference.parametrisation import Parametrisation
-from diffgal.inference.pointwise import evaluate
-from diffgal.inference.report import NARROW, QUANTILES, WIDENING, Identification
+from diffgal.inference.fit.lockstep import Objective
+from diffgal.inference.fit.optimise import Optimum, minimise, one_blas_thread
+from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.parameters.parametrisation import Parametrisation
+from diffgal.inference.parameters.space import ParameterSpace
+from diffgal.inference.sampling.pointwise import evaluate
+from diffgal.inference.sampling.report import NARROW, QUANTILES, WIDENING, Identification
 
 _REPORTED_REDSHIFTS = np.array([0.0, 1.0, 3.0, 6.0])
 _PRIOR_DRAWS = 20_000

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 
 from diffgal.errors import InputError, known_name
-from diffgal.inference.parameters import Parameter, Values
-from diffgal.inference.priors import lognormal
-from diffgal.inference.templates import Template
+from diffgal.inference.parameters.priors import lognormal
+from diffgal.inference.parameters.space import Parameter, Values
+from diffgal.inference.parameters.templates import Template
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.scatter import GaussianLorentzian, RandomError, Scatter
 from diffgal.scatter.banded import MAX_SCATTER
