@@ -1,11 +1,50 @@
-"""The error for bad input, which the command line prints as one line."""
+"""The error for bad input, which the command line prints as one line, and the names that messages use."""
 
 import difflib
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_on_command_line = False
 
 
 class InputError(ValueError):
-    """Input that can't be used. The message names the value, the cause and the remedy."""
+    """Input that can't be used. The message names the value, the cause and the remedy (see `keyword`)."""
+
+
+def keyword(name: str, value: Any = None, *, flag: str | None = None) -> str:
+    """An argument as its user would type it, for errors, notes and warnings. Call it as the message is made.
+
+    Args:
+        name: The Python keyword. While a command runs, it is spelt as a flag, with hyphens.
+        value: An example or a remedy. A list is joined with commas for a command, and True is the bare flag.
+        flag: The command line's spelling, where that is not the keyword's.
+
+    >>> keyword("z_edges", [1, 2]), keyword("imf", "kroupa"), keyword("z_column")
+    ('z_edges=[1, 2]', "imf='kroupa'", 'z_column')
+    >>> with naming_flags():
+    ...     keyword("z_edges", [1, 2]), keyword("imf", "kroupa"), keyword("z_column")
+    ('--z-edges 1,2', '--imf kroupa', '--z-column')
+    """
+    if not _on_command_line:
+        return name if value is None else f"{name}={value!r}"
+    flag = flag or f"--{name.replace('_', '-')}"
+    if value is None or value is True:
+        return flag
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    return f"{flag} {shlex.quote(text)}"
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Within this, `keyword` gives the command line's flags."""
+    global _on_command_line
+    before, _on_command_line = _on_command_line, True
+    try:
+        yield
+    finally:
+        _on_command_line = before
 
 
 def known_name(name: str, known: Iterable[str], what: str) -> str:

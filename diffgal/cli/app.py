@@ -9,7 +9,7 @@ import typer
 
 from diffgal import __version__
 from diffgal.cli.common import say
-from diffgal.errors import InputError, known_name
+from diffgal.errors import InputError, known_name, naming_flags
 from diffgal.io.cache import cache_home
 
 COMMANDS = ("tracks", "table", "fit", "infer", "select", "tension")
@@ -37,6 +37,7 @@ def _use_compilation_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+@naming_flags()
 def run(arguments: Sequence[str]) -> int:
     """Run one command line and return its exit status."""
     try:

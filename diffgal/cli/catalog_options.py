@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from diffgal.cli.common import check_plot, option
+from diffgal.cli.reading_options import SHARED, Options, declaring
 from diffgal.errors import InputError
 from diffgal.io.formats.atomic import check_output
 from diffgal.io.formats.suffixes import TABLE_SUFFIXES
@@ -17,6 +18,19 @@ AreaDeg2 = Annotated[float | None, option("AREA", "The same in square degrees.")
 Where = Annotated[
     list[str] | None, option("TEST", "Use only rows that pass, as in 'use & z > 2'. Repeatable.")
 ]
+
+_OPTIONS: Options = SHARED | {
+    "z_column": (str, "NAME", "The redshifts; by default found by name."),
+    "mass_column": (str, "NAME", "The stellar masses; by default found by name."),
+    "mass_scale": (str, "SCALE", "log or linear; by default from the name, unit and values."),
+    "mass_unit": (str, "UNIT", "The masses' unit, such as '1e10 Msun' or Msun/h; by default the file's."),
+    "error_columns": (str, "NAMES", "The masses' error, or lower,upper, or none; by default found by name."),
+    "interval_columns": (str, "NAMES", "Instead, the ends of their 68% interval."),
+}
+
+# For a command that ends in `**options`, which it passes on to `read_catalog` or `iter_catalog`.
+with_options = declaring(_OPTIONS)
+
 Column = Annotated[str | None, option("NAME", "By default found by its name.")]
 MassScale = Annotated[str | None, option("SCALE", "log or linear; by default from the values.")]
 Imf = Annotated[str | None, option("NAME", "chabrier, kroupa or salpeter, if it states none.")]

@@ -1,13 +1,13 @@
 """The arguments and options of every command that reads measured mass functions."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from diffgal.cli.common import note, option, say
+from diffgal.cli.common import note, say
+from diffgal.cli.reading_options import SHARED, Options, declaring
 
 if TYPE_CHECKING:
     from diffgal.io.measurements.bins import Measurements
@@ -25,11 +25,7 @@ Sources = Annotated[
     ),
 ]
 
-# Each option's type, the name of its value, and its help.
-_OPTIONS: dict[str, tuple[Any, str, str]] = {
-    "imf": (str, "NAME", "chabrier, kroupa or salpeter, for tables that don't state theirs."),
-    "h": (float, "H", "H0/100, for tables that don't state theirs."),
-    "omega_m": (float, "OM", "Matter density, for tables that don't state theirs."),
+_OPTIONS: Options = SHARED | {
     "layout": (Path, "FILE", "A TOML file that describes the tables."),
     "columns": (
         str,
@@ -42,20 +38,10 @@ _OPTIONS: dict[str, tuple[Any, str, str]] = {
     "bin_width": (float, "DEX", "Full width of the mass bins; by default their spacing."),
     "phi_scale": (float, "FACTOR", "The densities' unit in Mpc^-3 dex^-1, such as 1e-4."),
     "zero_errors": (str, "HOW", "skip rows with a zero error, or take a zero lower error as unbounded."),
-    "part": (str, "NAME", "The FITS extension or HDF5 path, in a file of several tables."),
 }
 
 
-def with_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the reading options in place of a command's `**options`, which are for `read_sources`."""
-    *parameters, _ = inspect.signature(command).parameters.values()
-    for name, (kind, metavar, text) in _OPTIONS.items():
-        declared = Annotated[kind | None, option(metavar, text, f"--{name.replace('_', '-')}")]  # type: ignore[valid-type]
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=declared)
-        )
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return command
+with_options = declaring(_OPTIONS)
 
 
 def read_sources(sources: Sequence[str] | None, part: str | None, **options: Any) -> "Measurements":

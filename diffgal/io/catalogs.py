@@ -4,18 +4,21 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from astropy.table import Table
 
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.io import catalog_columns as find
-from diffgal.io.formats.cells import column_named, numbers, words
-from diffgal.io.formats.metadata import plain, stated_values
+from diffgal.io.formats.cells import SENTINELS, column_named, numbers, words
+from diffgal.io.formats.metadata import describe, plain, stated_values
 from diffgal.io.formats.raw_tables import iter_table, read_table, source_name
 from diffgal.io.measurements.layouts import checked
+from diffgal.io.row_filter import parse_conditions, rows_where
 from diffgal.mass_functions.conventions import IMF_MASS_FACTORS, cosmology_shifts, imf_name, imf_shift
 
 MAX_CATALOG_BYTES = 2_000_000_000
@@ -41,6 +44,8 @@ class Catalog:
         problem: An index into `PROBLEMS`, int8. Masked, NaN, -99 and impossible values count as none.
         settings: How it was read: z_column, mass_column, mass_scale, imf, and the like.
         notes: One line for each thing that was found or assumed.
+        name: What messages call the source.
+        files: Every file that was opened to read it, which no output may replace.
     """
 
     table: Table
@@ -52,6 +57,8 @@ class Catalog:
     problem: np.ndarray
     settings: dict[str, Any]
     notes: tuple[str, ...]
+    name: str
+    files: tuple[Path, ...]
 
     def __len__(self) -> int:
         return len(self.z)
@@ -60,6 +67,34 @@ class Catalog:
     def valid(self) -> np.ndarray:
         """True for the rows that can be used."""
         return self.problem == 0
+
+    @property
+    def arrow(self) -> pa.Table:
+        """Every input row and column, with blanks as nulls and arrays as fixed-size lists.
+
+        A plain text file's columns are typed chunk by chunk, so integers may give way to floats or text.
+        """
+        return pa.table({name: pa.array(column.tolist()) for name, column in self.table.columns.items()})
+
+    @property
+    def text(self) -> pa.Table | None:
+        """A text file's cells as they were typed, null where empty: what to write to CSV. Else None."""
+        return None
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The table's metadata, and its columns' types, units and descriptions, as `describe` gives them."""
+        return describe(self.table)
+
+    def numbers(self, column: str) -> np.ndarray:
+        """Any column as float64, NaN where it is missing. Use this, and not `table`, to compute with one."""
+        values = numbers(self.table[column_named(self.table, column, self.name)], self.name)
+        return np.where(np.isin(values, SENTINELS), np.nan, values)
+
+    def passing(self, where: str | Sequence[str] | None) -> np.ndarray:
+        """True for the rows that meet every test, such as "use & z > 2". A missing value meets none."""
+        tests = [where] if isinstance(where, str) else where or ()
+        return rows_where(self.table, parse_conditions(tests), self.name)
 
 
 def read_catalog(source: Any, *, part: str | int | None = None, **options: Any) -> Catalog:
@@ -90,7 +125,8 @@ def iter_catalog(
 ) -> Iterator[Catalog]:
     """As `read_catalog`, in one or more chunks of up to `rows` rows (by default 2 million cells).
 
-    A note comes once, with the chunk that gave rise to it.
+    A note comes once, with the chunk that gave rise to it. `chunk.arrow` and `chunk.text` are the quick way to
+    carry its columns: `chunk.table` is made from them only when it is asked for.
     """
     reader = _Reader(source_name(source), **options)
     return map(reader.read, iter_table(source, part=part, rows=rows))
@@ -108,6 +144,8 @@ class _Reader:
     z_column: str | None = None
     mass_column: str | None = None
     mass_scale: str | None = None
+    mass_unit: str | None = None
+    missing: Any = None
     imf: str | None = None
     default_imf: str | None = None
     h: float | None = None
@@ -159,7 +197,19 @@ class _Reader:
         volume = None if volume is None else np.where(problem, np.nan, volume * 10**-phi_shift)
         notes, self.notes = tuple(self.notes), []
         self.rows_read += len(table)
-        return Catalog(table, z, log_mass, below, above, volume, problem, dict(self.settings), notes)
+        return Catalog(
+            table,
+            z,
+            log_mass,
+            below,
+            above,
+            volume,
+            problem,
+            dict(self.settings),
+            notes,
+            self.where,
+            (Path(self.where).expanduser(),),
+        )
 
     def numbers(self, table: Table, name: str) -> np.ndarray:
         values = numbers(table[name], self.where, first_row=self.rows_read + 1)

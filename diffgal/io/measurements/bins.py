@@ -1,6 +1,7 @@
 """Binned stellar mass function measurements: what readers produce and fits consume."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Measurements:
         notes: One line for each thing that was assumed or left aside in reading.
         cosmology: The `h` and `omega_m` that the rows are in. None, as for simulated rows, means whichever
             the model has: such rows are never converted.
+        files: Every file that was opened to read them, layouts' tables included, which no output may replace.
     """
 
     survey: np.ndarray
@@ -46,6 +48,7 @@ class Measurements:
     skipped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     cosmology: dict[str, float] | None = None
+    files: tuple[Path, ...] = ()
 
     def __len__(self) -> int:
         return len(self.log_mstar)
