@@ -11,6 +11,7 @@ from diffgal import __version__
 from diffgal.cli.common import say
 from diffgal.errors import InputError, known_name, naming_flags
 from diffgal.io.cache import cache_home
+from diffgal.io.formats.atomic import all_or_nothing
 
 COMMANDS = ("tracks", "table", "fit", "infer", "select", "tension")
 
@@ -45,7 +46,12 @@ def run(arguments: Sequence[str]) -> int:
         # Only the command asked for is imported, to start quickly.
         names = [known_name(arguments[0], COMMANDS, "command")] if named else list(COMMANDS)
         arguments = [*names, *arguments[1:]] if named else arguments
-        return _build_app(names)(list(arguments), prog_name="diffgal", standalone_mode=False) or 0
+        with all_or_nothing():
+            if status := _build_app(names)(list(arguments), prog_name="diffgal", standalone_mode=False):
+                raise typer.Exit(status)
+        return 0
+    except typer.Exit as stop:
+        return stop.exit_code
     except InputError as error:
         message = str(error)
     except typer.TyperException as error:

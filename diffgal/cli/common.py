@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from diffgal.io.formats.atomic import check_output
+from diffgal.io.formats.atomic import check_output, when_in_place
 from diffgal.io.formats.suffixes import FIGURE_SUFFIXES
 from diffgal.text import printable
 
@@ -27,6 +27,11 @@ def say(line: str) -> None:
     print(printable(line), file=sys.stderr)
 
 
+def wrote(line: str) -> None:
+    """Say that a file was written, once it is in place."""
+    when_in_place(lambda: say(line))
+
+
 def note(line: str) -> None:
     """Say what was assumed or left out."""
     say(f"note: {line}")
@@ -43,4 +48,4 @@ def draw(figure: "Figure", path: Path) -> None:
     from diffgal.plots.style import save_figure
 
     save_figure(figure, path)
-    say(f"drew {path}")
+    wrote(f"drew {path}")

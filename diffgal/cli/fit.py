@@ -10,7 +10,7 @@ import typer
 from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
 from diffgal.cli.common import PlotOption, check_plot, draw, say
-from diffgal.io.formats.atomic import check_output
+from diffgal.io.formats.atomic import check_output, put_in_place
 from diffgal.io.formats.suffixes import FIT_SUFFIXES
 
 
@@ -67,5 +67,6 @@ def command(
     if plot:
         draw(result.plot(), plot)
     if not result.converged:
+        put_in_place()
         say(f"error: {FitError(result)}")
         raise typer.Exit(1)

@@ -10,7 +10,7 @@ from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
 from diffgal.cli import term_options as adding
 from diffgal.cli.common import check_plot, draw, note, say
-from diffgal.io.formats.atomic import check_output
+from diffgal.io.formats.atomic import check_output, put_in_place, when_in_place
 from diffgal.io.formats.suffixes import POSTERIOR_SUFFIXES
 
 _FIGURES = ".png, .pdf or .svg"
@@ -117,12 +117,13 @@ def command(
     if leads:
         if output and checkpoint:
             posterior.save(output)
-            checkpoint.unlink()
+            when_in_place(checkpoint.unlink)
             say(f"wrote {output}")
         modelling.note_unused_rows(data, posterior)
         print(posterior.summary())
         for path, make in figures:
             draw(make(posterior), path)
+    put_in_place()
     wait_for_all("saved")  # A process that ended early with an error would take the job down.
     if not posterior.converged:
         say(f"error: the run has not converged: {'; '.join(posterior.report.problems)}")

@@ -19,7 +19,7 @@ from diffgal.inference.result_files import (
     stored_measurements,
     strict_json,
 )
-from diffgal.io.formats.atomic import atomic_path, check_output
+from diffgal.io.formats.atomic import atomic_path, check_output, input_path
 from diffgal.io.formats.suffixes import FIT_SUFFIXES
 
 MAX_BYTES = 100_000_000
@@ -59,7 +59,7 @@ def save_fit(fit: Fit, path: str | Path) -> None:
 
 def load_fit(path: str | Path) -> Fit:
     """Read a fit that `diffgal fit` or `Fit.save` wrote. A failed one is refused."""
-    path = Path(path)
+    path = input_path(path)
     if path.stat().st_size > MAX_BYTES:
         raise InputError(
             f"{path} is over {MAX_BYTES // 10**6} MB, so it is no fit; give a file from `diffgal fit`"

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from diffgal.errors import InputError, known_name
+from diffgal.io.formats.atomic import input_path
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ def read_priors(source: Priors) -> dict[str, Prior | float]:
     """Priors by name, from a mapping or from a TOML file of `name = "normal(0, 1)"` lines."""
     if isinstance(source, str | Path):
         try:
-            entries = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+            entries = tomllib.loads(input_path(source).read_text(encoding="utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise InputError(
                 f'{source} is not TOML: {error}; write lines like sigma_shmr = "uniform(0.05, 0.35)"'

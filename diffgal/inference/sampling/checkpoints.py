@@ -11,7 +11,7 @@ from diffgal.io.formats.atomic import atomic_path
 
 def save_checkpoint(path: Path, state: dict[str, np.ndarray], fingerprint: str) -> None:
     """Replace the checkpoint whole. `fingerprint` stands for the run's data, model and settings."""
-    with atomic_path(path) as scratch, scratch.open("wb") as file:
+    with atomic_path(path, at_once=True) as scratch, scratch.open("wb") as file:
         np.savez(file, allow_pickle=False, fingerprint=fingerprint, **state)
 
 

@@ -23,7 +23,7 @@ from diffgal.inference.result_files import (
 )
 from diffgal.inference.sampling.posterior import Posterior
 from diffgal.inference.sampling.report import Report
-from diffgal.io.formats.atomic import atomic_path, check_output
+from diffgal.io.formats.atomic import atomic_path, check_output, input_path
 from diffgal.io.formats.netcdf import GRID_FORMAT, POSTERIOR_FORMAT, netcdf_format, text_attribute
 from diffgal.io.formats.suffixes import POSTERIOR_SUFFIXES
 
@@ -90,7 +90,7 @@ def _write_group(group: h5netcdf.Group, variables: _Variables) -> None:
 
 def load_posterior(path: str | Path) -> Posterior:
     """Read what `diffgal infer` or `Posterior.save` wrote. Check `converged`: it is read either way."""
-    path = Path(path)
+    path = input_path(path)
     with path.open("rb") as stream:
         if (found := netcdf_format(path)) != POSTERIOR_FORMAT:
             cause = "but a grid of tracks" if found == GRID_FORMAT else "or is cut short"

@@ -21,6 +21,7 @@ from astropy.table import Table, represent_mixins_as_columns
 from astropy.table.meta import YamlParseError, get_header_from_yaml
 
 from diffgal.errors import InputError
+from diffgal.io.formats.atomic import input_path
 from diffgal.io.formats.binary_tables import (
     WHOLE,
     Chunking,
@@ -76,7 +77,7 @@ def _tables(
     if not isinstance(source, str | os.PathLike):
         yield from map(_native, chunking.slices(_from_memory(source)))
         return
-    path = Path(source).expanduser()
+    path = input_path(source)
     with _explained(path), _DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rb") as file:
         if not file.seekable():
             raise InputError(f"{path} is a pipe; save the table to a file first")

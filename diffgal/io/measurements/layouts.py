@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError, known_name
+from diffgal.io.formats.atomic import input_path
 from diffgal.io.formats.cells import simplified
 from diffgal.mass_functions.base import POPULATIONS
 from diffgal.mass_functions.conventions import imf_name
@@ -167,7 +168,7 @@ def checked(entries: Mapping[str, Any], where: str) -> Layout:
 def load_toml(path: Path) -> dict[str, Any]:
     """A layout file's entries, unchecked."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(input_path(path).read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from None
     except OSError as error:

@@ -115,7 +115,7 @@ class GridStore:
             shutil.rmtree(self._folder)
         self._marks.mkdir(parents=True)
         (create_zarr if self._zarr else create_netcdf)(self._data, self._schema)
-        with atomic_path(self._job) as scratch:
+        with atomic_path(self._job, at_once=True) as scratch:
             scratch.write_text(self._wanted.to_text())
 
     @contextmanager
