@@ -152,8 +152,11 @@ class HaloLink(Link):
 
     def _clock(self, late: Array, early: Array) -> tuple[Array, Array]:
         """The later ω, and Δω, which is 0 if the two are the wrong way round."""
+        pace = self.history.pace(self.cosmo)[90]
         omega = collapse_time(self.cosmo, late)
-        return omega, jnp.where(early > late, jnp.abs(collapse_time(self.cosmo, early) - omega), 0)
+        return pace * omega, pace * jnp.where(
+            early > late, jnp.abs(collapse_time(self.cosmo, early) - omega), 0
+        )
 
     def distribution(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
         log_n0, z, z0, good = confine_link_arguments(log_n0, z, z0)

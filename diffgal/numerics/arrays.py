@@ -50,9 +50,14 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_being_compiled() -> bool:
+    """Whether a caller's `jit` is tracing, under which even constants give results that NumPy can't read."""
+    return is_traced(jnp.zeros(()))
+
+
 def on_host(array: Any) -> bool:
     """Whether NumPy can read an array now, without a copy from another device."""
-    if isinstance(array, np.ndarray):
+    if not isinstance(array, jax.Array):
         return True
     return not is_traced(array) and [device.platform for device in array.devices()] == ["cpu"]
 
