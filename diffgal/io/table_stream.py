@@ -1,27 +1,50 @@
-"""Write a table larger than memory, a chunk at a time and atomically."""
+"""Write a table of any size, a chunk at a time and atomically, in the format that its suffix names."""
 
 import io
+import itertools
 import json
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+import astropy.units as u
 import numpy as np
 import pyarrow as pa
-from astropy.io import fits
-from astropy.table import Column, MaskedColumn, Table
+import pyarrow.compute as pc
+from astropy.table import Column, Table
 
 from diffgal.io.formats.atomic import atomic_path, check_output
-from diffgal.io.formats.cells import from_utf8, to_utf8
-from diffgal.io.formats.metadata import DESCRIPTION_KEY, describe, plain, write_sidecar
+from diffgal.io.formats.cells import from_arrow, from_utf8, to_utf8
+from diffgal.io.formats.metadata import DESCRIPTION_KEY, describe, plain, restore, write_sidecar
+from diffgal.io.formats.records import write_fits, write_hdf5
+from diffgal.io.formats.spool import Spool, flattened, numpy_type
 from diffgal.io.formats.suffixes import CATALOG_SUFFIXES
-from diffgal.io.formats.text_rows import csv_header, csv_rows, ecsv_rows
-from diffgal.io.formats.whole_tables import write_fits
+from diffgal.io.formats.text_rows import csv_header, text_rows
 
-_FITS_BLOCK = 2880
-_NUMBER_WIDTH = 32
+# A chunk's columns, and those that came from a text file as they were typed.
+_Chunk = tuple[dict[str, pa.Array], dict[str, pa.Array]]
+# They were true of the file that the rows came from.
+_STALE = ("CHECKSUM", "DATASUM")
+
+
+def to_arrow(column: Column) -> pa.Array:
+    """An astropy column, with its masked cells as nulls and its arrays as lists of a fixed size."""
+    values, mask = np.asarray(column).ravel(), np.ma.getmaskarray(column).ravel()
+    if values.dtype.kind in "biuf":
+        cells = pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
+    else:
+        if values.dtype.kind != "U":
+            values = from_utf8(values) if values.dtype.kind == "S" else np.array(list(map(str, values)), str)
+        cells = pa.array(to_utf8(values), mask=mask).cast(pa.string())
+    for size in reversed(column.shape[1:]):
+        cells = pa.FixedSizeListArray.from_arrays(cells, size)
+    return cells
+
+
+def _arrow_table(table: Table) -> pa.Table:
+    return pa.table({name: to_arrow(column) for name, column in table.columns.items()})
 
 
 class TableWriter:
@@ -31,166 +54,114 @@ class TableWriter:
     integers later holds a float. So chunks wait in a binary spool on disk until the last has come.
     """
 
-    def __init__(self, spool: IO[bytes]) -> None:
+    def __init__(self, spools: tuple[Spool, Spool], scratch: Path | None) -> None:
         self.meta: dict[str, Any] = {}
         self.rows = 0
-        self._spool = spool
-        self._chunks = 0
-        self._first = Table()
-        self._dtypes: dict[str, np.dtype] = {}
-        self._text_bytes: dict[str, int] = {}
-        self._masked: set[str] = set()
+        self._spool, self._beside = spools
+        self._scratch = scratch
+        self._description: Mapping[str, Any] = {}
+        self._reserved = Table()
 
     def write(self, chunk: Table) -> None:
-        """Append the chunk's rows."""
+        """Append an astropy table's rows."""
         chunk = Table(chunk, copy=False)
-        if not self._chunks:
-            self._first = chunk[:0].copy()
-        if chunk.colnames != self._first.colnames:
-            raise ValueError(
-                f"a chunk has the columns {chunk.colnames}, but the first had {self._first.colnames}"
-            )
-        for name, column in chunk.columns.items():
-            values, mask = _storable(np.asarray(column)), np.ma.getmaskarray(column)
-            spooled = to_utf8(values) if values.dtype.kind == "U" else values
-            np.save(self._spool, spooled, allow_pickle=False)
-            np.save(self._spool, mask if mask.any() else False)
-            self._masked |= {name} if mask.any() else set()
-            # Cells that are all blank say nothing of their column's type.
-            if not mask.all():
-                self._dtypes[name] = np.promote_types(self._dtypes.get(name, values.dtype), values.dtype)
-                self._text_bytes[name] = max(self._text_bytes.get(name, 1), _longest(spooled))
-        self._chunks += 1
-        self.rows += len(chunk)
+        self.write_arrow(_arrow_table(chunk), describe(chunk))
 
-    def _replay(self, text_as_bytes: bool) -> Iterator[Table]:
-        """The chunks again, each column in the one type that holds all its values."""
-        self._spool.seek(0)
-        meta = plain(dict(self._first.meta) | self.meta)
-        for _ in range(self._chunks):
-            columns = []
-            for name, first in self._first.columns.items():
-                values, mask = np.load(self._spool), np.load(self._spool)
-                dtype = self._dtypes.get(name, _storable(np.asarray(first)).dtype)
-                if dtype.kind == "U" and text_as_bytes:
-                    dtype = np.dtype(f"S{self._text_bytes.get(name, 1)}")
-                elif values.dtype.kind == "S":
-                    values = from_utf8(values)
-                values = np.zeros(values.shape, dtype) if mask.all() else values.astype(dtype, copy=False)
-                labels = {"name": name, "unit": first.unit, "description": first.description, "copy": False}
-                masked = name in self._masked
-                columns.append(
-                    MaskedColumn(values, mask=mask, **labels) if masked else Column(values, **labels)
-                )
-            yield Table(columns, meta=meta, copy=False)
+    def write_arrow(
+        self, cells: pa.Table, description: Mapping[str, Any], typed_as: pa.Table | None = None
+    ) -> None:
+        """Append rows, with what `describe` gives, and their text if they came from a text file.
 
+        At the first chunk, what the format can't hold is refused.
+        """
+        self._spool.add(cells, typed_as)
+        self.rows += len(cells)
+        if len(self._spool) == 1:
+            self._description = description
+            empty = {name: pa.array([], cells[name].type) for name in cells.column_names}
+            empty |= {name: to_arrow(column) for name, column in self._reserved.columns.items()}
+            if self._scratch:
+                self._save(lambda: iter([(empty, {})]), self._scratch)
 
-def _storable(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "S":
-        return from_utf8(values)
-    if values.dtype.kind not in "biufU":
-        return np.array([str(value) for value in values.flat], str).reshape(values.shape)
-    return values.astype("f4" if values.dtype == "f2" else values.dtype.newbyteorder("="), copy=False)
+    def reserve(self, columns: Table) -> None:
+        """Before the first chunk, declare further columns, in a table with no rows, for `fill` to give."""
+        self._reserved = columns
 
+    def fill(self, columns: pa.Table) -> None:
+        """Give the reserved columns of the next chunk."""
+        self._beside.add(columns)
 
-def _longest(values: np.ndarray) -> int:
-    """At least the bytes that the longest cell takes as UTF-8 text."""
-    return int(np.strings.str_len(values).max()) if values.dtype.kind == "S" else _NUMBER_WIDTH
+    def _chunks(self) -> Iterator[_Chunk]:
+        if not len(self._spool):
+            raise ValueError("no chunk was written; write an empty one to give the columns")
+        pairs = itertools.zip_longest(self._spool.replay(), self._beside.replay(), fillvalue=({}, {}))
+        return ((columns | beside, typed_as) for (columns, typed_as), (beside, _) in pairs)
 
+    def _describe(self, columns: Mapping[str, pa.Array]) -> dict[str, Any]:
+        stated = self._description["columns"] | describe(self._reserved)["columns"]
+        types = {name: numpy_type(flattened(cells)[0].type) for name, cells in columns.items()}
+        meta = plain(self._description["meta"] | self.meta)
+        return {
+            "meta": {key: value for key, value in meta.items() if key.upper() not in _STALE},
+            "columns": {
+                name: stated.get(name, {}) | {"datatype": "string" if dtype is None else dtype.name}
+                for name, dtype in types.items()
+            },
+        }
 
-def _write_csv(chunks: Iterator[Table], rows: int, path: Path) -> None:
-    with path.open("wb") as file:
-        for index, chunk in enumerate(chunks):
-            file.writelines([b"" if index else csv_header(chunk), csv_rows(chunk)])
+    def _save(self, chunks: Callable[[], Iterator[_Chunk]], path: Path) -> dict[str, Any]:
+        first, suffix = next(chunks())[0], path.suffix.lower()
+        description = self._describe(first)
+        if suffix in (".csv", ".ecsv"):
+            with path.open("wb") as file:
+                file.write(csv_header(first) if suffix == ".csv" else _ecsv_header(first, description))
+                file.writelines(text_rows(*chunk, csv=suffix == ".csv") for chunk in chunks())
+        else:
+            write = {".fits": write_fits, ".parquet": _write_parquet}.get(suffix, write_hdf5)
+            write(lambda: (columns for columns, _ in chunks()), description, path)
+        return description
 
-
-def _write_ecsv(chunks: Iterator[Table], rows: int, path: Path) -> None:
-    with path.open("wb") as file:
-        for index, chunk in enumerate(chunks):
-            if not index:
-                header = io.StringIO()
-                chunk[:0].write(header, format="ascii.ecsv")
-                file.write(header.getvalue().encode())
-            file.write(ecsv_rows(chunk))
+    def table(self) -> Table:
+        """All the rows so far, in memory."""
+        whole = pa.concat_tables(pa.table(columns) for columns, _ in self._chunks())
+        table = Table({name: from_arrow(whole[name]) for name in whole.column_names}, copy=False)
+        restore(table, self._describe(next(self._chunks())[0]))
+        return table
 
 
-def _write_fits(chunks: Iterator[Table], rows: int, path: Path) -> None:
-    with path.open("wb") as file:
-        for index, chunk in enumerate(chunks):
-            piece = io.BytesIO()
-            write_fits(chunk, piece)
-            piece.seek(0)
-            primary, header = fits.Header.fromfile(piece), fits.Header.fromfile(piece)
-            if not index:
-                header["NAXIS2"] = rows
-                file.write((primary.tostring() + header.tostring()).encode())
-            file.write(piece.read(len(chunk) * header["NAXIS1"]))
-        file.write(bytes(-file.tell() % _FITS_BLOCK))
+def _ecsv_header(columns: Mapping[str, pa.Array], description: Mapping[str, Any]) -> bytes:
+    table = Table(meta=description["meta"])
+    for name, labels in description["columns"].items():
+        dtype, shape = labels["datatype"].replace("string", "U1"), flattened(columns[name])[1]
+        unit = u.Unit(labels["unit"], parse_strict="silent") if "unit" in labels else None
+        table[name] = Column(np.empty((0, *shape), dtype), unit=unit, description=labels.get("description"))
+    table.write(header := io.StringIO(), format="ascii.ecsv")
+    return header.getvalue().encode()
 
 
-def _write_hdf5(chunks: Iterator[Table], rows: int, path: Path) -> None:
-    """HDF5 lays the file out, and the rows are written directly: on a full disk it drops them, or crashes."""
-    import h5py
-
-    first = next(chunks)
-    records, placed = _with_mask_columns(first).as_array(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    placed.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    with h5py.File(path, "w") as layout:
-        dataset = layout.create_dataset("catalog", (rows,), records.dtype, dcpl=placed)
-        masked = [name for name in first.colnames if f"{name}.mask" in records.dtype.names]
-        dataset.attrs[DESCRIPTION_KEY] = json.dumps(describe(first) | {"masked": masked})
-        start = dataset.id.get_offset() if rows else 0
-    with path.open("rb+") as file:
-        file.seek(start)
-        file.write(records.data)
-        file.writelines(_with_mask_columns(chunk).as_array().data for chunk in chunks)
-
-
-def _with_mask_columns(chunk: Table) -> Table:
-    """HDF5 has no blank: floats become NaN, and other columns get a `name.mask`, as in astropy."""
-    columns = {}
-    for name, column in chunk.columns.items():
-        columns[name] = np.ma.filled(column.data, np.nan) if column.dtype.kind == "f" else np.asarray(column)
-        if isinstance(column, MaskedColumn) and column.dtype.kind != "f":
-            columns[f"{name}.mask"] = np.ma.getmaskarray(column)
-    return Table(columns, copy=False)
-
-
-def _to_arrow(column: Column) -> pa.Array:
-    cells = pa.array(np.asarray(column).ravel(), mask=np.ma.getmaskarray(column).ravel())
-    for size in reversed(column.shape[1:]):
-        cells = pa.FixedSizeListArray.from_arrays(cells, size)
-    return cells
-
-
-def _write_parquet(chunks: Iterator[Table], rows: int, path: Path) -> None:
+def _write_parquet(chunks: Callable[[], Any], description: Mapping[str, Any], path: Path) -> None:
     import pyarrow.parquet
 
-    def as_arrow(chunk: Table) -> pa.Table:
-        metadata = {DESCRIPTION_KEY: json.dumps(describe(chunk))}
-        # astropy warns unless it is told the length of each column of text.
-        lengths = {
-            name: column.itemsize // 4 for name, column in chunk.columns.items() if column.dtype.kind == "U"
-        }
-        metadata |= {f"table::len::{name}": str(length) for name, length in lengths.items()}
-        return pa.table([_to_arrow(column) for column in chunk.itercols()], chunk.colnames, metadata=metadata)
-
-    first = as_arrow(next(chunks))
+    schema = pa.table(next(chunks())).schema
+    lengths = {field.name: 1 for field in schema if field.type in (pa.string(), pa.binary())}
+    for chunk in chunks():
+        for name, longest in lengths.items():
+            lengths[name] = max(longest, pc.max(pc.binary_length(chunk[name])).as_py() or 0)
+    # astropy warns unless it is told the length of each column of text.
+    metadata = {f"table::len::{name}": str(length) for name, length in lengths.items()}
+    schema = schema.with_metadata(metadata | {DESCRIPTION_KEY: json.dumps(description)})
     # A dictionary only slows down columns of measured numbers.
-    text = [field.name for field in first.schema if pa.types.is_string(field.type)]
-    with pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=text) as file:
-        file.write_table(first)
-        for chunk in chunks:
-            file.write_table(as_arrow(chunk))
+    with pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=list(lengths)) as file:
+        for chunk in chunks():
+            file.write_table(pa.table(chunk))
 
 
-_WRITERS: dict[str, Callable[[Iterator[Table], int, Path], None]] = dict(
-    zip(
-        CATALOG_SUFFIXES,
-        (_write_ecsv, _write_csv, _write_fits, _write_hdf5, _write_hdf5, _write_parquet),
-        strict=True,
-    )
-)
+@contextmanager
+def spooled_table(scratch: Path | None = None) -> Iterator[TableWriter]:
+    """A `TableWriter` that saves nothing, but whose `table` gives the rows."""
+    folder = scratch and scratch.parent
+    with tempfile.TemporaryFile(dir=folder) as rows, tempfile.TemporaryFile(dir=folder) as beside:
+        yield TableWriter((Spool(rows), Spool(beside)), scratch)
 
 
 @contextmanager
@@ -198,15 +169,12 @@ def table_writer(path: str | Path) -> Iterator[TableWriter]:
     """Yield a `TableWriter` for ECSV, CSV, FITS, HDF5 or Parquet. `path` appears only if the block finishes.
 
     Memory is bounded by a chunk. Until the end, the folder holds a binary copy of the rows too.
+    A CSV stays plain: its units and metadata go beside it, in `<name>.csv.meta.json`. The binary formats hold
+    them as JSON under the key DIFFGAL, and FITS has the simple entries as cards of their own too.
     """
-    path = Path(path)
-    check_output(path, CATALOG_SUFFIXES)
-    write = _WRITERS[path.suffix.lower()]
-    with atomic_path(path) as scratch, tempfile.TemporaryFile(dir=scratch.parent) as spool:
-        writer = TableWriter(spool)
+    path = check_output(path, CATALOG_SUFFIXES)
+    with atomic_path(path) as scratch, spooled_table(scratch) as writer:
         yield writer
-        if not writer._chunks:
-            raise ValueError("no chunk was written; write an empty one to give the columns")
-        write(writer._replay(text_as_bytes=write in (_write_fits, _write_hdf5)), writer.rows, scratch)
-        if write is _write_csv:
-            write_sidecar(next(writer._replay(text_as_bytes=False)), path, scratch)
+        description = writer._save(writer._chunks, scratch)
+        if path.suffix.lower() == ".csv":
+            write_sidecar(description, path, scratch)

@@ -114,3 +114,67 @@ def test_a_failure_leaves_the_old_file(tmp_path):
     with pytest.raises(InputError, match="array column"), table_writer(path) as writer:
         writer.write(Table({"flux": [[1.0, 2.0]]}))
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "unit", ["mag(AB)", "AB mag", "2.5 Jy", "dex(1/yr)", "%", "μJy", "10^-3 h3/Mpc3", "☉"]
+)
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_fits_survives_any_unit(tmp_path, unit, dtype):
+    unit = u.Unit(unit, parse_strict="silent")
+    write_table(Table({"x": np.array([23, 24], dtype)}, units={"x": unit}), tmp_path / "t.fits")
+    with fits.open(tmp_path / "t.fits") as hdus:
+        hdus.verify("exception")
+        assert hdus[1].data["x"].tolist() == [23, 24]
+    assert read_table(tmp_path / "t.fits")["x"].unit == unit
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"])
+@pytest.mark.parametrize("end", ["min", "max"])
+def test_tnull_is_a_stored_value_that_no_cell_has(tmp_path, dtype, end):
+    value = getattr(np.iinfo(dtype), end) - (dtype == "u8" and end == "max")
+    column = MaskedColumn(np.array([value, 5, 0], dtype), mask=[0, 1, 0])
+    write_table(Table({"n": column}), tmp_path / "t.fits")
+    with fits.open(tmp_path / "t.fits") as hdus:
+        header, start = hdus[1].header, hdus[1].fileinfo()["datLoc"]
+    # FITS 4.0, section 7.3.2: TNULL is compared before TZERO is added.
+    stored = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8"}[header["TFORM1"]]
+    raw = np.fromfile(tmp_path / "t.fits", stored, 3, offset=start).tolist()
+    assert [None if n == header["TNULL1"] else n + header.get("TZERO1", 0) for n in raw] == [value, None, 0]
+
+
+def test_fits_drops_the_checksums_of_its_source(tmp_path):
+    fits.table_to_hdu(Table({"x": [1.0]})).writeto(tmp_path / "in.fits", checksum=True)
+    write_table(Table.read(tmp_path / "in.fits"), tmp_path / "t.fits")
+    assert b"CHECKSUM" not in (written := (tmp_path / "t.fits").read_bytes()) and b"DATASUM" not in written
+
+
+@pytest.mark.parametrize(
+    ("suffix", "names", "message"),
+    [
+        (".fits", [f"c{index}" for index in range(1100)], "999 columns"),
+        (".fits", ["n" * 80], "68 ASCII"),
+        (".fits", ["σ"], "68 ASCII"),
+        (".h5", [f"a_column_with_a_long_name_{index}" for index in range(1100)], "write .parquet"),
+    ],
+)
+def test_what_a_format_cannot_hold_is_refused_at_the_first_chunk(tmp_path, suffix, names, message):
+    with pytest.raises(InputError, match=message), table_writer(tmp_path / f"t{suffix}") as writer:
+        writer.write(Table({name: [1.0] for name in names}))
+        pytest.fail("it went on")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", CATALOG_SUFFIXES)
+def test_long_integers_are_not_rounded_when_floats_follow(tmp_path, suffix):
+    with table_writer(tmp_path / f"t{suffix}") as writer:
+        writer.write(Table({"id": [2**62 + 1], "z": [1]}))
+        writer.write(Table({"id": [0.5], "z": [1]}))
+    assert read_table(tmp_path / f"t{suffix}")["id"].tolist() == [str(2**62 + 1), "0.5"]
+
+
+def test_a_declination_is_no_formula(tmp_path):
+    write_table(
+        Table({"dec": ["-27:48:00.1", "+02 12 21", "-2+3", "-A1"], "n": range(4)}), tmp_path / "t.csv"
+    )
+    assert pd.read_csv(tmp_path / "t.csv")["dec"].tolist() == ["-27:48:00.1", "+02 12 21", "'-2+3", "'-A1"]

@@ -88,11 +88,11 @@ def stated_values(table: Table) -> dict[str, Any]:
     return values | {simplified(str(key)): value for key, value in (nested | dict(table.meta)).items()}
 
 
-def fits_cards(table: Table) -> dict[str, Any]:
+def fits_cards(description: Mapping[str, Any]) -> dict[str, Any]:
     """Header cards: all of `describe` as JSON, and the simple entries again for readers of headers."""
     structural = r"T[A-Z]{3,4}\d+|NAXIS\d*|THEAP|XTENSION|BITPIX|[PG]COUNT|TFIELDS|SIMPLE|EXTEND|END|CONTINUE"
     cards = {}
-    for key, value in plain(table.meta).items():
+    for key, value in description["meta"].items():
         card = key.upper()
         text = isinstance(value, str) and value.isascii() and value.isprintable()
         simple = text or isinstance(value, int) or (isinstance(value, float) and np.isfinite(value))
@@ -100,7 +100,7 @@ def fits_cards(table: Table) -> dict[str, Any]:
         if simple and named and (len(key) <= 8 or len(card) + len(repr(value)) < 62):
             cards[card] = value
     # Quotes and ampersands are FITS's own syntax where a long string continues over several cards.
-    cards[DESCRIPTION_KEY] = json.dumps(describe(table)).replace("'", r"\u0027").replace("&", r"\u0026")
+    cards[DESCRIPTION_KEY] = json.dumps(description).replace("'", r"\u0027").replace("&", r"\u0026")
     return cards
 
 
@@ -114,10 +114,10 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_sidecar(table: Table, csv: Path, written: Path) -> None:
-    """Describe `table` beside `csv`, whose future content is now at `written`."""
+def write_sidecar(description: Mapping[str, Any], csv: Path, written: Path) -> None:
+    """Put what `describe` gave beside `csv`, whose future content is now at `written`."""
     with atomic_path(sidecar_path(csv)) as scratch:
-        scratch.write_text(json.dumps(describe(table) | {"sha256": _digest(written)}, indent=1) + "\n")
+        scratch.write_text(json.dumps({**description, "sha256": _digest(written)}, indent=1) + "\n")
 
 
 def read_sidecar(csv: Path) -> dict[str, Any] | None:

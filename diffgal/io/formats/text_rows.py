@@ -1,80 +1,75 @@
 """Write the rows of a CSV or ECSV file, at Arrow's speed."""
 
-import json
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from astropy.table import Column, Table
 
 from diffgal.errors import InputError
-from diffgal.io.formats.cells import to_utf8
+from diffgal.io.formats.spool import as_text, numpy_type
 from diffgal.numerics.cores import usable_cores
 
 # What starts a formula in a spreadsheet. An apostrophe before it keeps the cell as text.
 _FORMULA = r"'*[=+\-@\t\r]"
+# Negative numbers, declinations and dashes can do no harm there, and keep their text.
+_HARMLESS = r"""^[+-][-\d .,:eEdms°'"]*$"""
+_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|nan))$"
 
 
 def without_apostrophes(cells: pa.Array) -> pa.Array:
-    """Text as it was before `csv_rows` guarded it."""
+    """Text as it was before `text_rows` guarded it."""
     return pc.replace_substring_regex(cells, f"^'({_FORMULA})", r"\1")
 
 
-def _text_cells(cells: pa.Array, separator: str, guarded: bool) -> pa.Array:
-    if guarded:
-        cells = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
+def _text_cells(cells: pa.Array, csv: bool) -> pa.Array:
+    if csv:
+        guarded = pc.replace_substring_regex(cells, f"^({_FORMULA})", r"'\1")
+        cells = pc.if_else(pc.match_substring_regex(cells, _HARMLESS), cells, guarded)
     # Some spreadsheets split at semicolons and tabs too.
-    awkward = pc.match_substring_regex(cells, rf'[{separator};"\t\r\n]|^[#\s]|\s$|^$')
-    if not pc.any(awkward).as_py():
-        return cells
+    awkward = pc.match_substring_regex(cells, rf'[{"," if csv else " "};"\t\r\n]|^[#\s]|\s$|^$')
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
     return pc.if_else(awkward, quoted, cells)
 
 
-def _cells(column: Column, separator: str, guarded: bool) -> pa.Array:
-    values = np.asarray(column)
-    if values.ndim > 1:
-        if guarded:
-            raise InputError(f"a CSV can't hold the array column {column.name!r}; write .ecsv or .fits")
-        return _text_cells(pa.array(map(json.dumps, column.tolist()), pa.string()), separator, guarded)
-    mask = np.ma.getmaskarray(column)
-    if values.dtype.kind not in "biuf":
+def _cells(cells: pa.Array, typed_as: pa.Array | None, csv: bool) -> pa.Array:
+    if (dtype := numpy_type(cells.type)) is None:
         # Each distinct text is searched once.
-        cells = pa.array(to_utf8(values.astype(str)), mask=mask).cast(pa.string()).dictionary_encode()
-        return _text_cells(cells.dictionary, separator, guarded).take(cells.indices)
-    cells = pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
-    if values.dtype.kind == "b":
-        return pc.if_else(cells, "True", "False")
+        cells = as_text(cells).dictionary_encode()
+        return _text_cells(cells.dictionary, csv).take(cells.indices)
+    if dtype.kind == "b":
+        return typed_as if csv and typed_as is not None else pc.if_else(cells, "True", "False")
+    if typed_as is not None and pc.all(pc.match_substring_regex(typed_as, _NUMBER)).as_py():
+        return typed_as
+    cells = cells.cast(pa.from_numpy_dtype(dtype))
     text = cells.cast(pa.string())
-    if values.dtype.kind == "f" and (values == np.trunc(values)).all():
+    if dtype.kind == "f" and pc.all(pc.equal(cells, pc.trunc(cells))).as_py():
         # Arrow writes 1.0 as 1, and readers would take such a column for integers.
         text = pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
     return text
 
 
-def _joined(columns: list[pa.Array], separator: str, blank: str) -> pa.Buffer:
-    lines = pc.binary_join_element_wise(*columns, separator, null_handling="replace", null_replacement=blank)
+def _joined(columns: list[pa.Array], csv: bool) -> pa.Buffer:
+    # A line with nothing on it would be no row.
+    blank = "" if csv and len(columns) > 1 else '""'
+    lines = pc.binary_join_element_wise(
+        *columns, "," if csv else " ", null_handling="replace", null_replacement=blank
+    )
     lines = pa.concat_arrays([lines, pa.array([""])])
     return pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer()
 
 
-def _rows(table: Table, separator: str, blank: str, guarded: bool) -> pa.Buffer:
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        columns = list(pool.map(lambda column: _cells(column, separator, guarded), table.itercols()))
-    return _joined(columns, separator, blank)
-
-
-def csv_header(table: Table) -> pa.Buffer:
+def csv_header(names: Iterable[str]) -> pa.Buffer:
     """The header line of a CSV."""
-    return _joined([_text_cells(pa.array([name]), ",", guarded=True) for name in table.colnames], ",", "")
+    return _joined([_text_cells(pa.array([name]), csv=True) for name in names], csv=True)
 
 
-def csv_rows(table: Table) -> pa.Buffer:
-    """The rows of a CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
-    return _rows(table, ",", "", guarded=True)
-
-
-def ecsv_rows(table: Table) -> pa.Buffer:
-    """The rows of an ECSV file."""
-    return _rows(table, " ", '""', guarded=False)
+def text_rows(columns: Mapping[str, pa.Array], typed_as: Mapping[str, pa.Array], csv: bool) -> pa.Buffer:
+    """The rows of an ECSV file; or of a CSV, with an apostrophe before text that a spreadsheet would run."""
+    for name, cells in columns.items():
+        if csv and pa.types.is_fixed_size_list(cells.type):
+            raise InputError(f"a CSV can't hold the array column {name!r}; write .ecsv, .fits or .parquet")
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return _joined(
+            list(pool.map(lambda name: _cells(columns[name], typed_as.get(name), csv), columns)), csv
+        )
