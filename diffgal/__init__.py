@@ -23,12 +23,14 @@ from diffgal.mass_functions import (
 )
 from diffgal.model import Model, load_gsmf, load_model, load_result
 from diffgal.scatter import Gaussian, GaussianLorentzian, RandomError, Scatter, StudentT, convolve, deconvolve
-from diffgal.tracks.medians import Track, growth_rate, halo_mass, stellar_mass, track
+from diffgal.tracks.matching import halo_mass, stellar_mass
+from diffgal.tracks.medians import Track, growth_rate, track
 
 __version__ = "0.2.0"
 
 _ON_FIRST_USE = {
     "track_grid": "tracks.grids.grid",
+    "track_table": "tracks.grids.rows",
     "join_cluster": "devices",
     "read_gsmf": "io.measurements.tables",
     "read_catalog": "io.catalogs",
@@ -120,6 +122,7 @@ __all__ = [
     "tension",
     "track",
     "track_grid",
+    "track_table",
     "type_tracks",
     "weighted",
     "weights",

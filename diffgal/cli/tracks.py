@@ -10,28 +10,26 @@ import typer
 
 from diffgal.cli.common import PlotOption, check_plot, draw, note, option, say
 from diffgal.cli.number_lists import check_log_masses, number_list
-from diffgal.cli.track_models import Settings, build_ensembles
 from diffgal.cosmology import COSMOLOGICAL
 from diffgal.devices import join_cluster
-from diffgal.errors import InputError
+from diffgal.errors import InputError, known_name
 from diffgal.io.formats.atomic import check_output
 from diffgal.io.formats.suffixes import GRID_SUFFIXES, TABLE_SUFFIXES
+from diffgal.links import LINKS
 from diffgal.mass_functions.base import STELLAR_MASSES
-from diffgal.model import names_a_file
-from diffgal.numerics.tables import MAX_REDSHIFT
-from diffgal.tracks.grids.compute import TRACK_VARIABLES, VARIABLES
-from diffgal.tracks.grids.ensemble import Ensemble
+from diffgal.model import resolve
+from diffgal.numerics.redshifts import MAX_REDSHIFT
+from diffgal.tracks.grids.ensemble import BAND_DRAWS, SCATTERS, make_ensemble, with_parameters
 from diffgal.tracks.grids.grid import Grid
 from diffgal.tracks.grids.layout import BLOCK_POINTS
-from diffgal.tracks.grids.rows import BAND, TrackRows
+from diffgal.tracks.grids.rows import BAND, MAX_ROWS, track_table
 from diffgal.tracks.grids.store import size_in_words
+from diffgal.tracks.mass_kinds import require_kind_of_mass
 
 MAX_AXIS = 10**8
 MAX_ROWS_PRINTED = 10**5
-MAX_ROWS_WRITTEN = 10**7
 MAX_TRACKS_DRAWN = 200
 
-_BAND_DRAWS = 200
 _STEP = 0.1
 _LAST_REDSHIFT = 10.0
 
@@ -45,9 +43,18 @@ def command(
         str | None, option("LIST", "Redshifts; below z0 they give descendants. By default from z0 to 10.")
     ] = None,
     z0: Annotated[str, typer.Option(metavar="LIST", help="Where the masses are given.")] = "0",
-    gsmf: Annotated[
+    mass: Annotated[
         str | None,
-        option("NAME|FILE", "A published mass function, a fit or a posterior. By default the link's."),
+        option(
+            "KIND", "intrinsic (the median galaxy of a halo; the default), true, or observed (as measured)."
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        option("NAME|FILE", "A fit or a posterior; rp25, the paper as printed; or a mass function's name."),
+    ] = None,
+    gsmf: Annotated[
+        str | None, option("NAME|FILE", "A published mass function, in place of the model's.")
     ] = None,
     link: Annotated[
         str, typer.Option(metavar="NAMES", help="halo, constant, slope, illustris or millennium; or several.")
@@ -63,16 +70,14 @@ def command(
     h: Annotated[str | None, option("LIST", "H0 over 100 km/s/Mpc, 0.678.")] = None,
     n_s: Annotated[str | None, option("LIST", "Primordial slope, 0.96.")] = None,
     sigma8: Annotated[str | None, option("LIST", "Amplitude of fluctuations, 0.823.")] = None,
-    sigma_shmr: Annotated[
-        str | None, option("LIST", "Scatter at fixed halo mass to deconvolve, 0.15 dex.")
-    ] = None,
+    sigma_shmr: Annotated[str | None, option("LIST", "Scatter at fixed halo mass, 0.15 dex.")] = None,
     sigma_ran: Annotated[
-        str | None, option("LIST", "Random error to deconvolve, dex; RP25's σ_ran(z).")
+        str | None, option("LIST", "Error of observed masses, dex; RP25's σ_ran(z).")
     ] = None,
     slope: Annotated[str | None, option("LIST", "Of the slope link, 0.16 dex for each unit of z.")] = None,
     halo_fit: Annotated[
-        str, typer.Option(metavar="NAME", help="tinker-behroozi, rodriguez-puebla16 or yung25.")
-    ] = "tinker-behroozi",
+        str | None, option("NAME", "tinker-behroozi (the default), rodriguez-puebla16 or yung25.")
+    ] = None,
     draws: Annotated[
         int | None, option("N", "Draws of a fit or a posterior: 200 for a table's bands, none for a grid.")
     ] = None,
@@ -81,7 +86,7 @@ def command(
         str | None, option("LIST", "Keep only these quantiles of the draws, from 0 to 1.")
     ] = None,
     variables: Annotated[
-        str | None, option("NAMES", "Beside log_mstar: log_n, log_mhalo, growth_rate, efficiency.")
+        str | None, option("NAMES", "Beside log_mstar: log_n, log_mhalo, growth_rate, efficiency and others.")
     ] = None,
     block_points: Annotated[
         int, typer.Option(min=1, metavar="N", help="Points of a grid that one device computes at a time.")
@@ -118,23 +123,43 @@ def command(
     levels = () if quantiles is None else number_list(quantiles, "--quantiles", 101).tolist()
     names = None if variables is None else variables.replace(",", " ").split()
 
-    banded = _BAND_DRAWS if levels or not as_grid else 0
-    ensembles = build_ensembles(Settings(redshifts, gsmf, link, halo_fit, values, draws, banded, seed))
-    settings = {"halo_fit": halo_fit.lower()} | ({"seed": seed} if gsmf and names_a_file(gsmf) else {})
+    links = [known_name(name, LINKS, "link") for name in link.replace(",", " ").split() or [""]]
+    if not as_grid:
+        tracks = len(set(links)) * math.prod(map(len, (masses, *values.values())))
+        _check_size(tracks, len(redshifts), bool(output), bool(plot))
+    sweep = {name: each if len(each) > 1 else each[0] for name, each in values.items()}
+    parts: dict[str, Any] = {"model": model, "gsmf": gsmf, "halo_fit": halo_fit}
+    if mass is None and "halo" in links and (values["z0"] > 0).any():
+        widest = with_parameters(
+            resolve(**parts).model, {name: max(values[name]) for name in SCATTERS if name in values}
+        )
+        require_kind_of_mass(widest, masses, values["z0"])
+
     if output and as_grid:
-        if len(ensembles) > 1:
+        if len(set(links)) > 1:
             raise InputError("a grid holds one link; write a grid for each")
-        [((link, gsmf), ensemble)] = ensembles.items()
-        grid = Grid.of(ensemble, masses, redshifts, names or TRACK_VARIABLES, levels, block_points)
-        resumed = grid.write(output, settings | {"link": link, "gsmf": gsmf})
+        count = draws if draws is not None else BAND_DRAWS if levels else 0
+        ensemble, settings = make_ensemble(redshifts, 0.0, mass, sweep, count, seed, link=links[0], **parts)
+        grid = Grid.of(ensemble, masses, redshifts, names, levels, block_points)
+        resumed = grid.write(output, settings | {"link": links[0]})
         shape = " x ".join(f"{len(axis)} {name}" for name, axis in grid.layout.axes.items())
         taken_up = f", taking up {resumed} finished block(s)" if resumed else ""
         if jax.process_index() == 0:
             say(f"wrote {output}: {shape}, {size_in_words(grid.schema().bytes)}{taken_up}")
         return
 
-    _check_size(ensembles, len(masses), len(redshifts), bool(output), bool(plot))
-    rows = TrackRows.of(ensembles, masses, redshifts, names or list(VARIABLES), levels or BAND, settings)
+    rows = track_table(
+        masses,
+        redshifts,
+        links=links,
+        mass=mass,
+        sweep=sweep,
+        draws=draws,
+        seed=seed,
+        quantiles=levels or BAND,
+        variables=names,
+        **parts,
+    )
     rows.explain_gaps(note)
     if output:
         rows.write(output)
@@ -159,13 +184,10 @@ def _default_redshifts(z0: np.ndarray) -> np.ndarray:
     return np.union1d(steps[steps > start], z0)
 
 
-def _check_size(
-    ensembles: dict[Any, Ensemble], masses: int, redshifts: int, written: bool, drawn: bool
-) -> None:
-    tracks = masses * sum(math.prod(ensemble.sweep_shape) for ensemble in ensembles.values())
-    rows, most = tracks * redshifts, MAX_ROWS_WRITTEN if written else MAX_ROWS_PRINTED
+def _check_size(tracks: int, redshifts: int, written: bool, drawn: bool) -> None:
+    rows, most = tracks * redshifts, MAX_ROWS if written else MAX_ROWS_PRINTED
     if rows > most:
-        remedy = "-o grid.zarr" if rows > MAX_ROWS_WRITTEN else "-o tracks.fits or -o grid.zarr"
+        remedy = "-o grid.zarr" if rows > MAX_ROWS else "-o tracks.fits or -o grid.zarr"
         raise InputError(
             f"{rows:.3g} rows (about {size_in_words(100 * rows)}) are over the limit of {most:.0e} for "
             f"{'a table' if written else 'printing'}; use {remedy}"

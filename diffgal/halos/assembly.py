@@ -5,15 +5,16 @@ from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from diffgal.calibration import Calibration
 from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology, as_cosmology
-from diffgal.cosmology.variance import HALO_MASSES
+from diffgal.cosmology.variance import HALO_MASSES, Variance
 from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless
 from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import interpolate
-from diffgal.numerics.tables import confine_redshift, of_redshift
+from diffgal.numerics.redshifts import confine_redshift, of_redshift
 
 _SIMULATION_H = 0.678
 # The factor in mass over which a main branch feels the variance (Neistein et al. 2006).
@@ -53,19 +54,17 @@ class HaloHistory(eqx.Module):
         """log10 Msun at z, of the main progenitor of a halo of 10^log_mhalo0 Msun at z0. NaN for z < z0."""
         return _log_mass(self, log_mhalo0, z, z0, as_cosmology(cosmo))
 
-    @compiled
     def pace(self, cosmo: Cosmology) -> Array:
-        """The factor on ω, at each of `HALO_MASSES`, that makes histories those of the default cosmology.
+        """The factor on ω, at each of `HALO_MASSES`, that makes histories those of the default cosmology."""
+        return _pace(cosmo.variance()) if self.follows_spectrum else np.ones(HALO_MASSES.count)
 
-        A history depends on ω / σ, so this is the ratio of the rms that a step in mass adds to the field.
-        """
-        if not self.follows_spectrum:
-            return jnp.ones(HALO_MASSES.count)
-        variance = cosmo.variance()
-        both = jnp.stack([variance.ln_sigma, variance.default_ln_sigma], axis=-1)
-        lighter = interpolate(both, HALO_MASSES, HALO_MASSES.nodes - math.log10(_BRANCH_STEP))
-        added = jnp.exp(2 * lighter) - jnp.exp(2 * both)
-        return jnp.sqrt(added[:, 1] / added[:, 0])
+    def progenitor(self, log_mhalo0: Array, z: Array, z0: Array, cosmo: Cosmology, pace: Array) -> Array:
+        """`log_mass`, for arrays, given the cosmology's `pace`."""
+        log_mhalo0, good_mass = confine(log_mhalo0, HALO_MASSES.low, HALO_MASSES.high, 12.0)
+        (z, good_z), (z0, good_z0) = confine_redshift(z), confine_redshift(z0)
+        delta_omega = jnp.where(z >= z0, collapse_time(cosmo, z) - collapse_time(cosmo, z0), 0)
+        log_mhalo = self.after(log_mhalo0, delta_omega * interpolate(pace, HALO_MASSES, log_mhalo0), cosmo.h)
+        return nan_unless(good_mass & good_z & good_z0 & (z >= z0), log_mhalo)
 
     def after(self, log_mhalo0: Array, delta_omega: Array, h: Array) -> Array:
         """`log_mass`, for finite masses, and a step back of `delta_omega` >= 0 in ω times `pace`."""
@@ -85,12 +84,15 @@ class HaloHistory(eqx.Module):
         return 13 + ln_m13 / LN10 + (mu - 13) * memory - shift
 
 
+@compiled
+def _pace(variance: Variance) -> Array:
+    """A history depends on ω / σ, so this is the ratio of the rms that a step in mass adds to the field."""
+    both = jnp.stack([variance.ln_sigma, variance.default_ln_sigma], axis=-1)
+    lighter = interpolate(both, HALO_MASSES, HALO_MASSES.nodes - math.log10(_BRANCH_STEP))
+    added = jnp.exp(2 * lighter) - jnp.exp(2 * both)
+    return jnp.sqrt(added[:, 1] / added[:, 0])
+
+
 @pointwise
 def _log_mass(history: HaloHistory, log_mhalo0: Array, z: Array, z0: Array, cosmo: Cosmology) -> Array:
-    log_mhalo0, good_mass = confine(log_mhalo0, HALO_MASSES.low, HALO_MASSES.high, 12.0)
-    (z, good_z), (z0, good_z0) = confine_redshift(z), confine_redshift(z0)
-    delta_omega = jnp.where(z >= z0, collapse_time(cosmo, z) - collapse_time(cosmo, z0), 0)
-    delta_omega = delta_omega * interpolate(history.pace(cosmo), HALO_MASSES, log_mhalo0)
-    return nan_unless(
-        good_mass & good_z & good_z0 & (z >= z0), history.after(log_mhalo0, delta_omega, cosmo.h)
-    )
+    return history.progenitor(log_mhalo0, z, z0, cosmo, history.pace(cosmo))

@@ -1,19 +1,22 @@
 """The halo mass function."""
 
+import functools
 from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
 
 from diffgal.cosmology import Cosmology, as_cosmology
-from diffgal.cosmology.variance import HALO_MASSES
+from diffgal.cosmology.variance import HALO_MASSES, Variance
 from diffgal.halos.multiplicity import Multiplicity, as_multiplicity
 from diffgal.halos.subhalos import Subhalos, as_subhalos
 from diffgal.mass_functions.base import MassFunction
 from diffgal.numerics.arrays import LN10
-from diffgal.numerics.elementary import ln
+from diffgal.numerics.compilation import compiled
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
+from diffgal.numerics.redshifts import Epoch, confine_redshift, rows_for
+from diffgal.numerics.tables import Table, storable
 
 
 class HaloMassFunction(MassFunction):
@@ -45,12 +48,22 @@ class HaloMassFunction(MassFunction):
         self.kind = "halo"
         self.calibration = self.fit.calibration
 
+    def rank_tables(self, *epochs: Epoch) -> list[Table]:
+        rows = functools.partial(self._rank_rows, self.cosmo.variance())
+        return [Table(values, self.lattice) for values in rows_for(rows, *epochs)]
+
+    @compiled
+    def _rank_rows(self, variance: Variance, z: Array) -> Array:
+        return storable(self._log_n(variance, confine_redshift(z)[0][:, None]))
+
     def log_n_on_lattice(self, z: Array) -> Array:
-        log_m = self.lattice.nodes
-        ln_sigma, slope, _ = self.cosmo.variance()
+        return self._log_n(self.cosmo.variance(), z)
+
+    def _log_n(self, variance: Variance, z: Array) -> Array:
+        log_m, (ln_sigma, slope, _) = self.lattice.nodes, variance
         ln_f = self.fit.ln_f(ln_sigma + jnp.log(self.cosmo.growth(z)), z, self.cosmo)
         log_phi = ln_f / LN10 + (jnp.log10(LN10 * self.cosmo.matter_density * slope) - log_m)
         log_n = log_integral_above(log_phi, self.lattice.step) + self.fit.log_correction(log_m, z)
         if self.subhalos is None:
             return log_n
-        return log_n + ln(1 + self.subhalos.ratio(log_m, z, self.cosmo.h)) / LN10
+        return log_n + jnp.log(1 + self.subhalos.ratio(log_m, z, self.cosmo.h)) / LN10

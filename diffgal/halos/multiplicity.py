@@ -12,7 +12,6 @@ from diffgal.calibration import Calibration
 from diffgal.cosmology import Cosmology
 from diffgal.errors import known_name
 from diffgal.numerics.arrays import LN10, Numeric, as_float, nan_unless
-from diffgal.numerics.elementary import ln
 from diffgal.numerics.interpolation import spline_weights
 
 
@@ -35,7 +34,7 @@ def _tinker_form(ln_sigma: Array, amplitude: Array, a: Array, b: Array, c: Array
     defined = (amplitude > 0) & (b > 0)
     ln_amplitude, ln_b = jnp.log(jnp.where(defined, amplitude, 1)), jnp.log(jnp.where(defined, b, 1))
     power = jnp.exp(a * (ln_b - ln_sigma))
-    return nan_unless(defined, ln_amplitude + ln(1 + power) - c * jnp.exp(-2 * ln_sigma))
+    return nan_unless(defined, ln_amplitude + jnp.log(1 + power) - c * jnp.exp(-2 * ln_sigma))
 
 
 _TINKER_LN_OVERDENSITIES = np.log([200, 300, 400, 600, 800, 1200, 1600, 2400, 3200]).tolist()

@@ -10,7 +10,6 @@ from jax import Array
 from diffgal.calibration import Calibration
 from diffgal.cosmology import COLLAPSE_THRESHOLD
 from diffgal.numerics.arrays import LN10, as_float
-from diffgal.numerics.elementary import ln, power
 
 # About the rank of the Milky Way, where the trees are most numerous.
 PIVOT_RANK = -2.5
@@ -29,7 +28,7 @@ class HistorySpread(eqx.Module):
             because rarer haloes have more varied histories.
         skew: λ and w in the lopsidedness, λ / (1 + t / w): the tail is towards light progenitors.
         merging: r, L and w in the e-folds by which mergers thin the count of the rank log n,
-            r f / (1 + exp[(L - log n) / w]), where f = ln(1 + Δω / ω).
+            r f / (1 + exp[(L - log n) / w]), where f = jnp.log(1 + Δω / ω).
         merger_boost: The factor on r for galaxies. This and the next two are set on galaxies, not haloes.
         merger_delay: The power of f for galaxies, which merge some time after their haloes do.
         smoothing: The σ_SHMR, dex, at which stars, which grow more evenly, halve the lopsidedness.
@@ -52,12 +51,16 @@ class HistorySpread(eqx.Module):
     late_z_range: ClassVar[tuple[float, float]] = (0.0, 4.0)
 
     def _elapsed(self, omega: Array, delta_omega: Array) -> Array:
-        return delta_omega * power(COLLAPSE_THRESHOLD / omega, self.pace)
+        return delta_omega * jnp.exp(self.pace * jnp.log(COLLAPSE_THRESHOLD / omega))
 
     def rank_width(self, slope: Array, omega: Array, delta_omega: Array) -> Array:
         """Dex of rank, where the earlier halo mass function falls by `slope` dex for each dex of mass."""
         (amplitude, scale, slowing), elapsed = self.width, self._elapsed(omega, delta_omega)
-        return amplitude * elapsed * jnp.exp(self.steepening * ln(slope) - slowing * ln(1 + elapsed / scale))
+        return (
+            amplitude
+            * elapsed
+            * jnp.exp(self.steepening * jnp.log(slope) - slowing * jnp.log(1 + elapsed / scale))
+        )
 
     def lopsidedness(self, omega: Array, delta_omega: Array, sigma_shmr: Array | float = 0.0) -> Array:
         """From 0 to 1: the two tails' widths are as 1 + this to 1 - this."""
@@ -71,8 +74,10 @@ class HistorySpread(eqx.Module):
 
     def merger_depth(self, omega: Array, delta_omega: Array) -> Array:
         """The dex by which mergers thin the count of the commonest haloes."""
-        folds = ln(1 + delta_omega / omega)
-        delayed = jnp.where(folds > 0, power(jnp.where(folds > 0, folds, 1), self.merger_delay), 0)
+        folds = jnp.log(1 + delta_omega / omega)
+        delayed = jnp.where(
+            folds > 0, jnp.exp(self.merger_delay * jnp.log(jnp.where(folds > 0, folds, 1))), 0
+        )
         return self.merger_boost * self.merging[0] / LN10 * delayed
 
     def merger_drift(self, log_survivors: Array, depth: Array) -> Array:

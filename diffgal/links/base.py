@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from diffgal.calibration import Calibration, beyond
-from diffgal.links.distribution import SCORES, RankDistribution, probability_below
+from diffgal.calibration import Calibration, Extrapolation, beyond
+from diffgal.links.distribution import SCORES, RankDistribution, Transition, probability_below
 from diffgal.links.table import rank_at, tabulate_ranks
 from diffgal.numerics.arrays import Numeric, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.redshifts import MAX_REDSHIFT, confine_redshift
 from diffgal.numerics.roots import solve_monotonic
-from diffgal.numerics.tables import MAX_REDSHIFT, confine_redshift
 
 _REACH_DEX = 20.0
 
@@ -47,10 +47,6 @@ class Link(eqx.Module):
     calibration: ClassVar[Calibration] = Calibration()
     # The kind of mass that `track` ranks by when it is given neither a kind nor a mass function.
     default_kind: ClassVar[str] = "observed"
-
-    @property
-    def default_gsmf(self) -> str:
-        return f"rp25-{self.default_kind}"
 
     # Beyond this there is no value at all.
     last_redshift: ClassVar[float] = MAX_REDSHIFT
@@ -106,22 +102,32 @@ class Link(eqx.Module):
         """The fraction that has not merged into a larger galaxy by z: 1 for z >= z0, NaN if not modelled."""
         return nan_unless(~jnp.isnan(self.median(log_n0, z, z0)) & (z >= z0), jnp.ones(()))
 
-    def distribution(self, log_n0: Array, z: Array, z0: Array) -> RankDistribution:
-        """The whole distribution at z, for arrays that broadcast."""
-        (median, known), origin = finite(self.median(log_n0, z, z0), -3.0), finite(log_n0)[0]
-        if type(self).cdf is Link.cdf:
-            offsets = finite(self.width(log_n0, z, z0))[0][..., None] * SCORES.nodes
-        else:
-            centre, *given = (array[..., None] for array in (median, log_n0, z, z0))
-            offsets = solve_monotonic(
-                lambda offset: self.cdf(centre + offset, *given) - ndtr(SCORES.nodes), -_REACH_DEX, _REACH_DEX
-            )
-        return RankDistribution.of(log_n0, (median - origin)[..., None] + offsets, known)
+    def transition(self, z: Array, z0: Array) -> Transition:
+        """The whole distribution, from these redshifts z0 to these z."""
+        return Transition(_FromMethods(self))
 
     def extrapolated(self, log_n0: Array, z: Array, z0: Array) -> Array:
         """Where the median is used outside its calibrated range."""
         return beyond(z, self.calibration.z_range) | beyond(z0, self.calibration.z_range)
 
-    def spread_extrapolated(self, log_n0: Array, z: Array, z0: Array) -> Array:
-        """Where the distribution is."""
-        return self.extrapolated(log_n0, z, z0)
+    def spread_flags(self, log_n0: Array, z: Array, z0: Array) -> Array:
+        """Where the distribution is, as bits of `Extrapolation`."""
+        return Extrapolation.LINK.where(self.extrapolated(log_n0, z, z0))
+
+
+class _FromMethods(eqx.Module):
+    """The distribution that a link's `median`, and its `width` or `cdf`, describe."""
+
+    link: Link
+
+    def __call__(self, log_n0: Array, z: Array, z0: Array, *_: None) -> RankDistribution:
+        link = self.link
+        (median, known), origin = finite(link.median(log_n0, z, z0), -3.0), finite(log_n0)[0]
+        if type(link).cdf is Link.cdf:
+            offsets = finite(link.width(log_n0, z, z0))[0][..., None] * SCORES.nodes
+        else:
+            centre, *given = (array[..., None] for array in (median, log_n0, z, z0))
+            offsets = solve_monotonic(
+                lambda offset: link.cdf(centre + offset, *given) - ndtr(SCORES.nodes), -_REACH_DEX, _REACH_DEX
+            )
+        return RankDistribution.of(log_n0, (median - origin)[..., None] + offsets, known)

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from diffgal.numerics.interpolation import Lattice, cubic, take
-from diffgal.numerics.staging import stored
 
 
 def _four_nodes(curves: Array, first: Array) -> list[Array]:
@@ -33,7 +32,7 @@ def continued_cubic(values: list[Array], t: Array) -> Array:
 def read(curves: Array, lattice: Lattice, x: Array) -> Array:
     """Finite curves of shape (..., lattice.count), at a finite x that broadcasts against (...)."""
     first, t = lattice.stencil(x)
-    return stored(continued_cubic(_four_nodes(curves, first), t))
+    return continued_cubic(_four_nodes(curves, first), t)
 
 
 def invert(curves: Array, lattice: Lattice, target: Array) -> Array:

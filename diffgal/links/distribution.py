@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,10 +10,8 @@ import numpy as np
 from jax import Array
 
 from diffgal.links.curves import hold, read
-from diffgal.numerics.arrays import finite, nan_unless
-from diffgal.numerics.elementary import normal_cdf
+from diffgal.numerics.arrays import finite, nan_unless, normal_cdf
 from diffgal.numerics.interpolation import Lattice
-from diffgal.numerics.staging import stored
 
 # The quantile at score s has the cumulative probability Φ(s).
 SCORES = Lattice(-6.0, 6.0, 33)
@@ -43,7 +42,7 @@ class RankDistribution(eqx.Module):
         (origin, known), (offsets, whole) = finite(origin, -3.0), finite(offsets)
         good = known & jnp.all(whole, axis=-1) & valid
         offsets = jnp.where(good[..., None], offsets, SCORES.nodes)
-        return cls(jnp.broadcast_to(origin, good.shape), stored(offsets), good)
+        return cls(jnp.broadcast_to(origin, good.shape), offsets, good)
 
     @property
     def width(self) -> Array:
@@ -73,6 +72,20 @@ class RankDistribution(eqx.Module):
         moved = read(by_anchor, _ANCHORS, hold(score, _ANCHORS.low, _ANCHORS.high))
         offsets = jnp.sum(weights * (read(self.offsets[..., None, None, :], SCORES, score) + moved), axis=-1)
         return RankDistribution.of(self.origin, offsets, self.valid & after.valid[..., centre])
+
+
+class Transition(NamedTuple):
+    """How ranks spread between some redshifts z0 and z.
+
+    Attributes:
+        step: A module that gives the `RankDistribution` for (log_n0, z, z0, state, state0). It holds as
+            little as it can, since it is slow to compile and one program should serve every model.
+        state, state0: What the step needs to know of each z and each z0, along a leading axis.
+    """
+
+    step: Callable[..., RankDistribution]
+    state: Any = None
+    state0: Any = None
 
 
 def normal_quadrature(order: int) -> tuple[np.ndarray, np.ndarray]:

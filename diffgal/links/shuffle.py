@@ -6,6 +6,8 @@ then counted afresh. Whatever the width, each new rank is then held exactly once
 """
 
 import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +16,13 @@ from jax import Array
 
 from diffgal.links.curves import hold, invert, read
 from diffgal.links.distribution import NARROWEST, SCORES
-from diffgal.mass_functions.base import MassFunction
+from diffgal.mass_functions import Kernel, MassFunction
 from diffgal.numerics.arrays import LN10, finite
+from diffgal.numerics.compilation import compiled
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
-from diffgal.numerics.staging import stored
+from diffgal.numerics.redshifts import Epoch, rows_for
+from diffgal.numerics.tables import Table
 
 RANKS = Lattice(-12.0, 4.0, 65)
 
@@ -35,40 +39,62 @@ _REVERSE_NOISE = Lattice(-10.0, 12.0, 67)
 _LOG_ODDS = [math.log10(math.erfc(-s / 2**0.5) / math.erfc(s / 2**0.5)) for s in np.linspace(-6, 6, 33)]
 
 
-def slopes_by_rank(function: MassFunction, *redshifts: Array) -> list[tuple[Array, Array]]:
-    """For each array of redshifts: |dlog n / dlog M| on `RANKS`, and where the function has any at all.
+class Profile(NamedTuple):
+    """A mass function by rank, with a leading axis of redshifts. Ranks that no mass has take the nearest.
 
-    The slopes have shape (*z.shape, RANKS.count). Ranks that no mass has take the nearest slope.
+    Attributes:
+        slopes, log_m: |dlog n / dlog M| and log10 Msun on `RANKS`.
+        defined: Whether the function has any ranks at all.
     """
-    edges = RANKS.low + RANKS.step * (np.arange(RANKS.count + 1) - 0.5)
-    log_m, found = finite(function.log_mass(edges, jnp.concatenate([z.ravel() for z in redshifts])[:, None]))
+
+    slopes: Array
+    log_m: Array
+    defined: Array
+
+
+def profile(function: MassFunction, z: Array) -> Profile:
+    """At a list of redshifts."""
+    at = Epoch(z[:, None], np.arange(len(z), dtype=np.int32)[:, None])
+    return _profile(function.rank_tables(at)[0], at)
+
+
+@compiled
+def _profile(ranks: Table, at: Epoch) -> Profile:
+    edges = RANKS.low + RANKS.step * (jnp.arange(RANKS.count + 1) - 0.5)
+    log_m, found = finite(ranks.invert(edges, at))
     gaps = log_m[:, :-1] - log_m[:, 1:]
     known = found[:, :-1] & found[:, 1:] & (gaps > 0)
     first, last = jnp.argmax(known, axis=-1), RANKS.count - 1 - jnp.argmax(known[:, ::-1], axis=-1)
     nearest = jnp.clip(np.arange(RANKS.count), first[:, None], last[:, None])
-    slopes = RANKS.step / jnp.take_along_axis(jnp.where(known, gaps, 1), nearest, axis=-1)
-    cuts = np.cumsum([z.size for z in redshifts])[:-1]
-    parts = zip(redshifts, jnp.split(slopes, cuts), jnp.split(jnp.any(known, axis=-1), cuts), strict=True)
-    return [(slope.reshape(*z.shape, RANKS.count), defined.reshape(z.shape)) for z, slope, defined in parts]
+    gaps, log_m = (
+        jnp.take_along_axis(each, nearest, axis=-1)
+        for each in (jnp.where(known, gaps, 1), log_m[:, 1:] + gaps / 2)
+    )
+    return Profile(RANKS.step / gaps, log_m, jnp.any(known, axis=-1))
+
+
+def at_both_ends(function: Callable[[Array], Any], z: Array, z0: Array) -> list[Any]:
+    """A function of a list of redshifts, with a row for each z and for each z0."""
+    return rows_for(function, *(Epoch(each, np.arange(each.size)) for each in (z, z0)))
 
 
 def at_ranks(curves: Array, log_n: Array) -> Array:
     """Positive curves on `RANKS`, at ranks of shape (..., points); constant beyond the lattice."""
-    return jnp.exp(read(stored(jnp.log(curves))[..., None, :], RANKS, hold(log_n, RANKS.low, RANKS.high)))
+    return jnp.exp(read(jnp.log(curves)[..., None, :], RANKS, hold(log_n, RANKS.low, RANKS.high)))
 
 
-def before_scatter(slopes: Array, sigma: Array) -> Array:
-    """The slopes that a mass function had before a scatter of `sigma` dex flattened it.
+def before_scatter(stars: Profile, kernels: Sequence[Kernel], z: Array) -> Array:
+    """The slopes that a mass function had before these scatters flattened it.
 
     Exact where it is a power law or a Gaussian. A cut-off too sharp to be the result of such a scatter
     is steepened by a bounded factor.
     """
-    bend = jnp.asarray(jnp.gradient(slopes, RANKS.step, axis=-1))
-    share = -LN10 * sigma[..., None] ** 2 * slopes * bend
-    return slopes / jnp.sqrt(1 - 0.8 * jnp.tanh(share / 0.8))
+    variance = sum(kernel.variance(z[:, None], stars.log_m) for kernel in kernels)
+    share = -LN10 * variance * stars.slopes * jnp.asarray(jnp.gradient(stars.slopes, RANKS.step, axis=-1))
+    return stars.slopes / jnp.sqrt(1 - 0.8 * jnp.tanh(share / 0.8))
 
 
-def as_width(variance: Array) -> Array:
+def nonzero_width(variance: Array) -> Array:
     """A standard deviation that is never quite zero."""
     return jnp.sqrt(variance + NARROWEST**2)
 
@@ -116,7 +142,7 @@ class Shuffle:
         moved = read(self._path[..., None, :], _PATH, rivals)
         typical = moved[..., _NOISE.count // 2]
         excess = jnp.expm1(LN10 * jnp.minimum(moved - typical[..., None], 25.0))
-        return stored(typical + jnp.log1p(jnp.sum(np.array(_NOISE_WEIGHTS) * excess, axis=-1)) / LN10)
+        return typical + jnp.log1p(jnp.sum(np.array(_NOISE_WEIGHTS) * excess, axis=-1)) / LN10
 
     def reverse(self) -> Array:
         """The change of rank at each of `SCORES`, back to where those that end at `log_n` began."""
@@ -132,7 +158,7 @@ class Shuffle:
             jnp.stack([log_density, log_density[..., ::-1]]), _REVERSE_NOISE.step
         )
         log_odds, known = finite(below[..., ::-1] - above)
-        changes = origin(invert(stored(log_odds)[..., None, :], _REVERSE_NOISE, jnp.asarray(_LOG_ODDS)))
+        changes = origin(invert(log_odds[..., None, :], _REVERSE_NOISE, jnp.asarray(_LOG_ODDS)))
         return jnp.where(known, 0, jnp.nan)[..., :1] + changes
 
 

@@ -17,11 +17,19 @@ from jax import Array
 from diffgal.errors import InputError
 from diffgal.links.curves import continued_cubic, hold, invert_near
 from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, RankDistribution, probability_below
-from diffgal.numerics.arrays import Numeric, as_float, confine, finite, is_traced, nan_unless
+from diffgal.numerics.arrays import (
+    Numeric,
+    as_float,
+    confine,
+    finite,
+    is_being_compiled,
+    is_traced,
+    nan_unless,
+    on_host,
+)
+from diffgal.numerics.batching import in_batches, padded, standard_length
 from diffgal.numerics.compilation import compiled, pointwise
-from diffgal.numerics.interpolation import Lattice, for_reading, look_up
-from diffgal.numerics.padding import is_being_compiled, standard_length
-from diffgal.numerics.staging import stored
+from diffgal.numerics.interpolation import Lattice, look_up
 from diffgal.scatter.scatters import standard_deviation
 
 # Rows run from the fixed redshift to each end of the range. They crowd towards it, for there is a kink there.
@@ -31,6 +39,7 @@ _RANK_NODES = 65
 # A lattice is used only if it saves this factor, so that small calls are not interpolated.
 _WORTHWHILE = 4
 _BATCH = 8
+_MOST_REDSHIFTS = 2048  # whose states are in memory at once
 _MOST_NODES = 1_000_000
 # The width of a node with no distribution. Unlike NaN, it spoils no gradient.
 _UNDEFINED = 1e30
@@ -71,7 +80,7 @@ class Ranks:
             moving, inside = confine(moving, 0.0, table.last_redshift, 0.0)
             good &= inside
             self._add_axis(_ROWS, *_row_stencil(moving, finite(fixed)[0], table.last_redshift))
-        width = stored(self.read(table.widths[:, None], 0))
+        width = self.read(table.widths[:, None], 0)
         self.valid = good & (jnp.abs(width) < 1e3)
         self.has_spread = self.valid & (width > 3 * NARROWEST)
         self.width = jnp.where(self.has_spread, width, 1)
@@ -87,16 +96,16 @@ class Ranks:
         count = curves.shape[1]
         strides = (*(stride * count for stride in self._strides), *[1] * len(between))
         index = self._node * count + column
-        return look_up(strides, for_reading(curves.ravel(), index), index, (*self._between, *between))
+        return look_up(strides, curves.ravel(), index, (*self._between, *between))
 
     def _around(self, first: Array) -> list[Array]:
-        return [stored(self.read(self._table.offsets, first + node)) for node in range(4)]
+        return [self.read(self._table.offsets, first + node) for node in range(4)]
 
     def rank(self, score: Array) -> Array:
         """The quantile at a normal score."""
         score, known = finite(score)
         first, t = SCORES.stencil(score)
-        return stored(nan_unless(known & self.valid, self._origin + continued_cubic(self._around(first), t)))
+        return nan_unless(known & self.valid, self._origin + continued_cubic(self._around(first), t))
 
     def score(self, log_n: Array) -> Array:
         """The normal score of a rank. With no spread it is infinite, and positive from the median up."""
@@ -119,7 +128,7 @@ def _row_stencil(moving: Array, fixed: Array, last: float) -> tuple[Array, Array
     span = jnp.where(later, 1, math.sqrt(1 + last)) - root
     count = jnp.where(later, _LATER_ROWS, _EARLIER_ROWS).astype(jnp.int32)
     share = jnp.abs((jnp.sqrt(1 + moving) - root) / jnp.where(span == 0, 1, span))
-    position = stored(standard_deviation(share) * (count - 1))
+    position = standard_deviation(share) * (count - 1)
     first = jnp.clip(jax.lax.stop_gradient(position).astype(jnp.int32) - 1, 0, count - 4)
     return first + jnp.where(later, 0, _LATER_ROWS).astype(jnp.int32), position - first
 
@@ -148,28 +157,27 @@ def _cheapest_layout(arrays: list[Array]) -> tuple[bool, str | None]:
 
 
 @compiled
-def _distribution(source: Any, log_n0: Array, z: Array, z0: Array) -> tuple[Array, Array]:
-    found: RankDistribution = source.distribution(log_n0, z, z0)
+def _distribution(step: Any, *arguments: Any) -> tuple[Array, Array]:
+    found: RankDistribution = step(*arguments)
     return found.offsets, jnp.where(found.valid, found.width, _UNDEFINED)
 
 
-@compiled
-def _traced_batches(source: Any, batches: list[Array]) -> list[Array]:
-    if len(batches[0]) == 1:
-        return list(_distribution(source, *(batch[0] for batch in batches)))
-    found = jax.lax.map(jax.checkpoint(lambda batch: _distribution(source, *batch)), batches)
-    return [part.reshape(-1, *part.shape[2:]) for part in found]
+def _distributions(source: Any, nodes: list[Array], xp: Any) -> tuple[Array, Array]:
+    """The offsets and widths for ranks, z and z0 that broadcast, flattened."""
+    columns = [array.ravel() for array in xp.broadcast_arrays(*nodes)]
+    if nodes[1].size + nodes[2].size > 2 * _MOST_REDSHIFTS:
+        return in_batches(lambda part: _distributions(source, part, xp), columns, _MOST_REDSHIFTS)
+    step, *states = source.transition(nodes[1].ravel(), nodes[2].ravel())
+    shape = np.broadcast_shapes(*(array.shape for array in nodes))
+    rows = [np.broadcast_to(np.arange(z.size).reshape(z.shape), shape).ravel() for z in nodes[1:]]
 
+    def of_batch(batch: list[Array]) -> tuple[Array, Array]:
+        def pick(state: Any, row: Array) -> Any:
+            return jax.tree.map(lambda x: (np if on_host(x) and on_host(row) else jnp).asarray(x)[row], state)
 
-def _in_batches(source: Any, columns: list[Array], xp: Any) -> list[Any]:
-    """The program is slow to compile, so one serves every number of nodes, and memory stays bounded."""
-    count = len(columns[0])
-    size = _BATCH if xp is np else min(max(count, 1), _BATCH)
-    batches = [xp.pad(column, (0, -count % size if count else size)).reshape(-1, size) for column in columns]
-    if xp is not np:
-        return _traced_batches(source, batches)
-    each = [_distribution(source, *batch) for batch in zip(*batches, strict=True)]
-    return [np.concatenate(parts) for parts in zip(*each, strict=True)]
+        return _distribution(step, *batch[:3], *map(pick, states, batch[3:]))
+
+    return in_batches(of_batch, [*columns, *rows], _BATCH)
 
 
 def tabulate_ranks(
@@ -178,7 +186,7 @@ def tabulate_ranks(
     """The arguments of `Ranks`: a table, each element's cell in it, and these three as arrays.
 
     Args:
-        source: A link, or anything with its `distribution`, `rank_range` and `last_redshift`.
+        source: A link, or anything with its `transition`, `rank_range` and `last_redshift`.
         every_z: Whether the table must serve other values of z too.
     """
     arrays = [as_float(array) for array in (log_n0, z, z0)]
@@ -199,11 +207,12 @@ def tabulate_ranks(
             f"this needs {cells * each:,} separate distributions, and the limit is {_MOST_NODES:,}; make z "
             "or z0 one number, which allows any size, or work in parts"
         )
-    found = _in_batches(source, [array.ravel() for array in xp.broadcast_arrays(*nodes)], xp)
-    if xp is np:
+    found = _distributions(source, nodes, xp)
+    if xp is np and shape:
         # Tables come in a few lengths, so that their readers seldom compile.
-        length = each * (standard_length(max(cells, 1), each) if shape else 1)
-        found = jax.device_put([np.resize(part, (length, *part.shape[1:])) for part in found])
+        found = jax.device_put(
+            tuple(padded(part, each * standard_length(max(cells, 1), each)) for part in found)
+        )
     cell = np.arange(cells, dtype=float).reshape(shape)
     return RankTable(found[0], found[1], ranks, along, source.last_redshift), cell, *arrays
 

@@ -11,21 +11,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.calibration import Calibration
+from diffgal.calibration import Calibration, Extrapolation
 from diffgal.errors import InputError
-from diffgal.numerics.arrays import LN10, Numeric, confine, nan_unless
-from diffgal.numerics.compilation import pointwise
-from diffgal.numerics.elementary import ln
+from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless
+from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
-from diffgal.numerics.tables import Table, confine_redshift, evaluate, has_own_rows, point_count, tabulate
+from diffgal.numerics.redshifts import Epoch, confine_redshift, point_count, rows_for
+from diffgal.numerics.tables import Table, read, storable, tabulated
 
 KINDS = ("intrinsic", "true", "observed")
 POPULATIONS = ("all", "star_forming", "quiescent")
 STELLAR_MASSES = Lattice(0.0, 15.0, 376)
+# One galaxy in 3e6 Mpc^3: about the volume of the widest deep surveys in one slice of redshift.
+RAREST_SURVEYED = -6.5
 
 _ORDINARY_LOG_MASS = 9.0
-_USUAL_RANKS = Lattice(-12.0, 3.0, 301)
 
 _Method = Callable[[Any, Numeric, Numeric], Array]
 
@@ -47,7 +48,40 @@ def _guarded(method: _Method) -> _Method:
             value = jnp.where(usable, method(self, jnp.where(usable, log_m, _ORDINARY_LOG_MASS), z), probe)
         return nan_unless(good_mass & good_z, value)
 
-    return pointwise(guarded)
+    at_each_point = pointwise(guarded)
+
+    @functools.wraps(method)
+    def call(self: "MassFunction", log_m: Numeric, z: Numeric) -> Array:
+        if not self.costly:
+            return at_each_point(self, log_m, z)
+        log_m, z = as_float(log_m), as_float(z)
+        at = Epoch.of(z, log_m)
+        return read(
+            tabulated(_Formula(self, at_each_point), self.lattice, point_count(log_m, z), at), log_m, at
+        )
+
+    return call
+
+
+class _Formula(eqx.Module):
+    """A mass function's method, in the form that can be tabulated."""
+
+    owner: "MassFunction"
+    method: _Method = eqx.field(static=True)
+
+    def __call__(self, log_m: Array, at: Epoch) -> Array:
+        return self.method(self.owner, log_m, at.z)
+
+
+class _Density(eqx.Module):
+    """log φ, as the slope of the ranks."""
+
+    ranks: Callable[[Array, Epoch], Array]
+
+    def __call__(self, log_m: Array, at: Epoch) -> Array:
+        log_n, slope = jax.jvp(lambda log_m: self.ranks(log_m, at), (log_m,), (jnp.ones_like(log_m),))
+        falling = jnp.isfinite(log_n) & (slope < 0)
+        return nan_unless(falling, log_n + jnp.log10(jnp.where(falling, -LN10 * slope, 1)))
 
 
 class MassFunction(eqx.Module):
@@ -69,6 +103,8 @@ class MassFunction(eqx.Module):
     lattice: ClassVar[Lattice] = STELLAR_MASSES
     # True promises finite derivatives all over the domain, and saves a second evaluation.
     safe_gradients: ClassVar[bool] = False
+    # True has long calls read its formula from a table.
+    costly: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -95,31 +131,44 @@ class MassFunction(eqx.Module):
     def _defines(cls, name: str) -> bool:
         return getattr(cls, name) is not getattr(MassFunction, name)
 
-    @pointwise
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
         """log10 of the number density per dex of mass, Mpc^-3 dex^-1."""
-        if self._defines("log_n") or has_own_rows(z, self.lattice, point_count(log_m, z)):
-            return self._slope_of_ranks(log_m, z)
-        return evaluate(self._slope_of_ranks, self.lattice, log_m, z)
+        log_m, z = as_float(log_m), as_float(z)
+        if self._defines("log_n"):
+            return read(_Density(_Formula(self, type(self).log_n)), log_m, Epoch(z))
+        at = Epoch.of(z, log_m)
+        density = _Density(*self.rank_tables(at))
+        points = point_count(log_m, z) if at.row is None else 0
+        return read(tabulated(density, self.lattice, points, at), log_m, at)
 
-    def _slope_of_ranks(self, log_m: Array, z: Array) -> Array:
-        log_n, slope = jax.jvp(lambda log_m: self.log_n(log_m, z), (log_m,), (jnp.ones_like(log_m),))
-        falling = jnp.isfinite(log_n) & (slope < 0)
-        return nan_unless(falling, log_n + ln(jnp.where(falling, -LN10 * slope, 1)) / LN10)
-
-    @pointwise
     def log_n(self, log_m: Numeric, z: Numeric) -> Array:
         """The rank of a mass: log10 of the number density of everything more massive, Mpc^-3."""
-        return self._ranks(z, point_count(log_m, z))(log_m)
+        log_m = as_float(log_m)
+        at = Epoch.of(z, log_m)
+        return read(*self.rank_tables(at), log_m, at)
 
-    @pointwise
     def log_mass(self, log_n: Numeric, z: Numeric) -> Array:
         """The mass of a rank, log10 Msun; NaN if no mass has that rank."""
-        return self._ranks(z, point_count(log_n, z)).invert_many(log_n, _USUAL_RANKS)
+        log_n = as_float(log_n)
+        at = Epoch.of(z, log_n)
+        return _log_mass(self.rank_tables(at)[0].with_roots(point_count(log_n, at.z), at), log_n, at)
 
     def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
+        """Where a mass or a redshift is outside the calibrated range, or no survey reaches that density."""
+        log_m, z = jnp.asarray(as_float(log_m)), jnp.asarray(as_float(z))
+        outside = self.uncalibrated(log_m, z)
+        return outside if self.kind == "halo" else outside | (self.log_n(log_m, z) < RAREST_SURVEYED)
+
+    def uncalibrated(self, log_m: Array, z: Array) -> Array:
         """Where a mass or a redshift is outside the calibrated range."""
-        return self.calibration.excludes(jnp.asarray(log_m), jnp.asarray(z))
+        return self.calibration.excludes(log_m, z)
+
+    def flags(self, log_m: Array, z: Array, log_n: Array) -> Array:
+        """Why points whose ranks are known are `extrapolated`, as bits of `Extrapolation`."""
+        outside = (self.extrapolated if self._defines("extrapolated") else self.uncalibrated)(log_m, z)
+        return Extrapolation.MASS_FUNCTION.where(outside) | Extrapolation.DENSITY.where(
+            log_n < RAREST_SURVEYED
+        )
 
     def log_n_on_lattice(self, z: Array) -> Array:
         """The ranks of the lattice's masses: shape (rows, lattice.count), for z of shape (rows, 1)."""
@@ -127,5 +176,17 @@ class MassFunction(eqx.Module):
             return self.log_n(self.lattice.nodes, z)
         return log_integral_above(self.log_phi(self.lattice.nodes, z), self.lattice.step)
 
-    def _ranks(self, z: Array, points: int) -> Table:
-        return tabulate(self.log_n_on_lattice, self.lattice, z, points)
+    def rank_tables(self, *epochs: Epoch) -> list[Table]:
+        """`log_n` as a table for each epoch, whose `invert` is `log_mass`."""
+        return [Table(rows, self.lattice) for rows in rows_for(functools.partial(_rank_rows, self), *epochs)]
+
+
+@compiled
+def _rank_rows(function: MassFunction, z: Array) -> Array:
+    log_n = function.log_n_on_lattice(confine_redshift(z)[0][:, None])
+    return storable(jnp.broadcast_to(log_n, (len(z), function.lattice.count)))
+
+
+@pointwise
+def _log_mass(ranks: Table, log_n: Array, at: Epoch) -> Array:
+    return ranks.invert(log_n, at)

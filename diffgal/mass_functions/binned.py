@@ -1,7 +1,6 @@
 """Schechter fits to separate bins of redshift, joined into one function."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,11 +12,11 @@ from diffgal.errors import InputError
 from diffgal.mass_functions.base import MassFunction
 from diffgal.mass_functions.schechter import log_schechter
 from diffgal.numerics.arrays import LN10, Numeric, as_float, log10_sum
-from diffgal.numerics.elementary import ln
-from diffgal.numerics.interpolation import Lattice, cubic, take
+from diffgal.numerics.compilation import compiled
+from diffgal.numerics.interpolation import cubic, take
 from diffgal.numerics.quadrature import log_integral_above
-from diffgal.numerics.staging import stored
-from diffgal.numerics.tables import Table, confine_redshift
+from diffgal.numerics.redshifts import Epoch, confine_redshift
+from diffgal.numerics.tables import Table
 
 
 def _floats(values: Numeric) -> tuple[float, ...]:
@@ -39,18 +38,17 @@ def between_centres(centres: tuple[float, ...], values: Numeric, z: Array) -> Ar
     return (1 - share) * take(values, below) + share * take(values, below + 1)
 
 
-@dataclass(frozen=True)
 class _TableOfBins(Table):
     """Four rows on a line between each two bins. The usual lattice in z would round off the kinks."""
 
-    centres: tuple[float, ...]
+    centres: tuple[float, ...] = eqx.field(static=True, kw_only=True)
 
-    def _rows(self) -> tuple[Array, tuple[int, ...], tuple[Array, ...]]:
-        below, share = bracket(self.centres, confine_redshift(self.z)[0])
-        return 4 * self.lattice.count * below, (self.lattice.count,), (3 * share,)
+    def locate(self, at: Epoch) -> tuple[Array, tuple[Array, ...]]:
+        below, share = bracket(self.centres, confine_redshift(at.z)[0])
+        return 4 * below, (3 * share,)
 
-    def invert_many(self, target: Array, targets: Lattice) -> Array:
-        return self.invert(target)  # Its rows are not on a lattice, so their error can't be estimated.
+    def with_roots(self, points: int, at: Epoch) -> Self:
+        return self  # Its rows are not on a lattice, so the error of its roots can't be estimated.
 
 
 class BinnedSchechter(MassFunction):
@@ -97,10 +95,14 @@ class BinnedSchechter(MassFunction):
         every_bin = jnp.arange(len(self.redshifts))[:, None]
         return log_integral_above(self._log_phi_in(every_bin, self.lattice.nodes), self.lattice.step)
 
-    def _ranks(self, z: Array, points: int) -> Table:
+    @compiled
+    def _table(self) -> Table:
         ranks, share = self._ranks_by_bin()[:, None], jnp.linspace(0, 1, 4)[:, None]
         rows = ((1 - share) * ranks[:-1] + share * ranks[1:]).reshape(-1, self.lattice.count)
-        return _TableOfBins(stored(rows), self.lattice, z, False, self.redshifts)
+        return _TableOfBins(rows, self.lattice, centres=self.redshifts)
+
+    def rank_tables(self, *epochs: Epoch) -> list[Table]:
+        return [self._table()] * len(epochs)
 
     def _log_n_in(self, index: Array, log_m: Array) -> Array:
         ranks, (first, t) = self._ranks_by_bin().ravel(), self.lattice.stencil(log_m)
@@ -120,16 +122,15 @@ class BinnedSchechter(MassFunction):
                 log_n + weight * rank,
                 slope + weight * jnp.exp(LN10 * (self._log_phi_in(index, log_m) - rank)),
             )
-        return log_n + ln(slope) / LN10
+        return log_n + jnp.log(slope) / LN10
 
     def log_mass_limit(self, z: Numeric) -> Array:
         """The lowest mass that was fitted at z, log10 Msun."""
         limits = self.log_mass_limits or [max(self.calibration.log_mass_range[0], 0)] * len(self.redshifts)
         return between_centres(self.redshifts, limits, jnp.asarray(as_float(z)))
 
-    def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
-        incomplete = beyond(jnp.asarray(as_float(log_m)) - self.log_mass_limit(z), (0, np.inf))
-        return super().extrapolated(log_m, z) | incomplete
+    def uncalibrated(self, log_m: Array, z: Array) -> Array:
+        return super().uncalibrated(log_m, z) | beyond(log_m - self.log_mass_limit(z), (0, np.inf))
 
 
 class SplitBinnedSchechter(BinnedSchechter):

@@ -9,7 +9,7 @@ from diffgal.mass_functions.base import MassFunction
 from diffgal.numerics.arrays import LN10, Numeric, confine, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.quadrature import gauss_legendre
-from diffgal.numerics.tables import confine_redshift
+from diffgal.numerics.redshifts import confine_redshift
 
 _ORDER = 12
 

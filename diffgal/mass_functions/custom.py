@@ -14,7 +14,6 @@ from diffgal.mass_functions.base import MassFunction
 from diffgal.mass_functions.parameters import as_parameter
 from diffgal.numerics.arrays import Numeric, as_float, is_traced
 from diffgal.numerics.interpolation import spline_weights, take
-from diffgal.numerics.tables import evaluate
 
 MAX_TABLE_MASSES = 1000
 
@@ -46,6 +45,7 @@ class TabulatedMassFunction(MassFunction):
     redshifts: tuple[float, ...] = eqx.field(static=True)
     values: Array
     safe_gradients: ClassVar[bool] = True
+    costly: ClassVar[bool] = True
 
     def __init__(
         self, log_m: Numeric, z: Numeric, log_phi: Numeric, *, kind: str = "observed", citation: str = ""
@@ -83,9 +83,4 @@ class TabulatedMassFunction(MassFunction):
         return (1 - share) * take(values, below) + share * take(values, below + 1)
 
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
-        def spline(log_m: Array, z: Array) -> Array:
-            return jnp.sum(
-                spline_weights(self.masses, log_m, straight_ends=True) * self._at_redshift(z), axis=-1
-            )
-
-        return evaluate(spline, self.lattice, log_m, z)
+        return jnp.sum(spline_weights(self.masses, log_m, straight_ends=True) * self._at_redshift(z), axis=-1)

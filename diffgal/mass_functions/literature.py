@@ -54,9 +54,9 @@ class IllustrisFit(MassFunction):
         slope = alpha + 2 * beta * u - jnp.exp(u)
         return self.amplitude(z) + alpha * u + beta * u**2 - jnp.exp(u) + slope * (log_m - gamma - u)
 
-    def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
+    def uncalibrated(self, log_m: Array, z: Array) -> Array:
         # The box holds too few galaxies below this density.
-        return super().extrapolated(log_m, z) | (self.log_phi(log_m, z) < math.log10(3e-5))
+        return super().uncalibrated(log_m, z) | (self.log_phi(log_m, z) < math.log10(3e-5))
 
 
 class JoinedSchechter(MassFunction):

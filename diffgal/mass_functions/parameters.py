@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffgal.numerics.arrays import LN10, Numeric, as_float
-from diffgal.numerics.elementary import ln
 
 # A number, or any function of z that JAX can trace.
 Parameter = Any
@@ -31,7 +30,7 @@ class Evolving(eqx.Module):
 
     def __call__(self, z: Numeric) -> Array:
         z = as_float(z)
-        return self.p1 + self.p2 * z / (1 + z) - self.p3 / LN10 * ln(1 + z) + self.p4 * z
+        return self.p1 + self.p2 * z / (1 + z) - self.p3 / LN10 * jnp.log(1 + z) + self.p4 * z
 
 
 class _PlainFunction(eqx.Module):

@@ -1,7 +1,7 @@
 """One universe: a stellar mass function, its two scatters, a cosmology and its haloes."""
 
 import copy
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,6 +15,8 @@ from diffgal.links import HaloLink
 from diffgal.mass_functions import KINDS, MassFunction, named_gsmf, rp25
 from diffgal.numerics.arrays import Numeric, as_float, fresh, is_traced
 from diffgal.scatter import Scatter, deconvolve
+
+M = TypeVar("M", bound=eqx.Module)
 
 
 class Model(eqx.Module):
@@ -103,17 +105,16 @@ class Model(eqx.Module):
             subhalos=halos.subhalos or False,
             history=halos.history,
         )
-        return eqx.tree_at(lambda link: link.scatter, link, self.scatter)
+        return with_fields(link, scatter=self.scatter)
 
     def replace(self, **parts: Any) -> "Model":
         """This model with another `gsmf`, `scatter`, `cosmo` or `halos`. None leaves a part as it is."""
         parts = {name: part for name, part in parts.items() if part is not None}
-        fresh_parts = Model(**{"cosmo": self.cosmo} | parts) if parts else self
+        if not parts:
+            return self
+        checked = Model(**{"gsmf": self.given, "cosmo": self.cosmo} | parts)
         names = [*parts.keys() - {"gsmf"}, *((*KINDS, "epoch") if "gsmf" in parts else ())]
-        changed = copy.copy(self)
-        for name in names:
-            object.__setattr__(changed, name, getattr(fresh_parts, name))
-        return changed
+        return with_fields(self, **{name: getattr(checked, name) for name in names})
 
     def require_redshifts(self, *redshifts: Numeric) -> None:
         """Refuse to take a function that was fitted at one epoch, and has no evolution, to others."""
@@ -124,6 +125,14 @@ class Model(eqx.Module):
                 "evolve, so it says nothing of other redshifts; fit tables that span them, such as yours "
                 "together with 'default'"
             )
+
+
+def with_fields(module: M, **fields: Any) -> M:
+    """A copy with these fields. Unlike `dataclasses.replace`, it does not call the constructor."""
+    changed = copy.copy(module)
+    for name, value in fields.items():
+        object.__setattr__(changed, name, value)
+    return changed
 
 
 def _checked(name: str, part: Any, kind: type) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.numerics.elementary import ln
+from diffgal.errors import InputError
 
 LN10 = math.log(10.0)
 
@@ -35,6 +35,24 @@ def as_float(value: Numeric) -> Array:
     if isinstance(mask, np.ndarray | np.bool_):
         host = np.where(mask, np.nan, host)
     return host
+
+
+def broadcastable(**arguments: Numeric) -> list[Array]:
+    """The arguments as arrays, unless their shapes don't fit together."""
+    arrays = {name: as_float(value) for name, value in arguments.items()}
+    try:
+        np.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise InputError(
+            f"these shapes don't broadcast: {shapes}; for a grid, add an axis with [:, None]"
+        ) from None
+    return list(arrays.values())
+
+
+def leading(value: Array, like: Array) -> Array:
+    """A result's scalar, ready to broadcast against its arrays: under `vmap` it has gained leading axes only."""
+    return jnp.reshape(value, jnp.shape(value) + (1,) * (like.ndim - jnp.ndim(value)))
 
 
 def fresh(array: np.ndarray) -> np.ndarray:
@@ -85,4 +103,9 @@ def log10_sum(first: Array, *others: Array) -> Array:
     for term in others:
         peak = jnp.maximum(peak, term)
     peak = jax.lax.stop_gradient(peak)
-    return peak + ln(sum(jnp.exp(LN10 * (term - peak)) for term in (first, *others))) / LN10
+    return peak + jnp.log(sum(jnp.exp(LN10 * (term - peak)) for term in (first, *others))) / LN10
+
+
+def normal_cdf(score: Array) -> Array:
+    """Φ(score), with all its digits in the lower tail."""
+    return jax.lax.erfc(score * -(0.5**0.5)) / 2

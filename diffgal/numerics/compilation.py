@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -10,15 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffgal.numerics.arrays import as_float, fresh, is_traced
-from diffgal.numerics.blocks import call_in_blocks, of_block
-from diffgal.numerics.hoisting import BEING_HOISTED
+from diffgal.numerics.arrays import as_float, fresh, is_being_compiled, is_traced, on_host
+from diffgal.numerics.batching import in_batches, standard_length
 from diffgal.numerics.sharded import call_sharded, is_explicitly_sharded
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _Static = tuple[Any, tuple[Any, ...]]
 _TRACED_TYPES = (jax.Array, np.ndarray, np.generic, float)
+
+# On a CPU a long call runs in batches that fit in the cache, since fresh memory costs more than arithmetic.
+_COLUMN_BATCH, _GRID_BATCH = 1 << 16, 1 << 18
+
+
+class PerPoint(eqx.Module):
+    """Arrays that broadcast with the other array arguments of a `pointwise` function."""
 
 
 def _split(arguments: Any) -> tuple[_Static, list[Any]]:
@@ -56,26 +63,26 @@ def compiled(function: F) -> F:
     return cast(F, call)
 
 
-def pointwise(function: F) -> F:
+def pointwise(function: F, *, shortest: int = 0) -> F:
     """Compile a function that treats each element of its broadcast array arguments alone.
 
-    Arguments other than modules become float arrays. A catalogue of a new length seldom compiles anew.
+    Arguments other than modules become float arrays, and every result takes their broadcast shape. A column
+    is padded to a standard length, of at least `shortest`, so that a new one seldom compiles anew. A long one
+    runs in batches, so costly tables belong among the arguments.
     """
 
-    def of_arrays(static: _Static, traced: list[Any], *arrays: Any) -> Any:
-        given = iter(arrays)
-        return function(*(next(given) if module is None else module for module in _join(static, traced)))
+    def run(static: _Static, traced: list[Any], points: list[Any]) -> Any:
+        def of_points(points: list[Any]) -> Any:
+            pairs = zip(_join(static, traced), points, strict=True)
+            result = function(*(point if module is None else module for module, point in pairs))
+            shape = jnp.broadcast_shapes(*(array.shape for array in jax.tree.leaves(points)))
+            return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, shape), result)
 
-    def run(static: _Static, traced: list[Any], arrays: list[Any]) -> Any:
-        bound = functools.partial(of_arrays, static, traced)
-        return call_sharded(bound, arrays) if any(map(is_explicitly_sharded, arrays)) else bound(*arrays)
-
-    def prepare(static: _Static, traced: list[Any], shared: list[Any], block: list[Any]) -> Any:
-        return of_block(functools.partial(of_arrays, static, traced), shared, block)
+        sharded = any(map(is_explicitly_sharded, jax.tree.leaves(points)))
+        return call_sharded(of_points, points) if sharded else of_points(points)
 
     run.__name__ = function.__name__
-    programs = [jax.jit(each, static_argnums=0) for each in (run, prepare)]
-    signature = inspect.signature(function)
+    program, signature = jax.jit(run, static_argnums=0), inspect.signature(function)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -83,12 +90,32 @@ def pointwise(function: F) -> F:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = bound.args
-        modules = _split([arg if isinstance(arg, eqx.Module) else None for arg in args])
-        arrays = [as_float(arg) for arg in args if not isinstance(arg, eqx.Module)]
+        shared = [isinstance(arg, eqx.Module) and not isinstance(arg, PerPoint) for arg in args]
+        modules = _split([arg if is_shared else None for arg, is_shared in zip(args, shared, strict=True)])
+        arrays, structure = jax.tree.flatten(
+            [
+                None if is_shared else arg if isinstance(arg, PerPoint) else as_float(arg)
+                for arg, is_shared in zip(args, shared, strict=True)
+            ]
+        )
         arrays = [fresh(array) if type(array) is np.ndarray else array for array in arrays]
-        if BEING_HOISTED.get():
-            return of_arrays(*modules, *map(jnp.asarray, arrays))
-        whole, blockwise = (functools.partial(program, *modules) for program in programs)
-        return whole(arrays) if is_traced(modules[1]) else call_in_blocks(whole, blockwise, arrays)
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        long = {i: array for i, array in enumerate(arrays) if array.ndim == len(shape) > 0 and len(array) > 1}
+
+        def of_rows(rows: dict[int, Any]) -> Any:
+            return program(*modules, structure.unflatten(rows.get(i, x) for i, x in enumerate(arrays)))
+
+        if not long or 0 in shape or is_traced(modules[1]) or not all(map(on_host, arrays)):
+            return of_rows(long)
+        size = _batch_length(shape, shortest)
+        return of_rows(long) if size == shape[0] or is_being_compiled() else in_batches(of_rows, long, size)
 
     return cast(F, call)
+
+
+def _batch_length(shape: tuple[int, ...], shortest: int) -> int:
+    width = math.prod(shape[1:])
+    length = standard_length(shape[0] if width > 1 else max(shape[0], shortest), width)
+    if jax.default_backend() != "cpu":
+        return length
+    return min(length, _COLUMN_BATCH if width == 1 else -(-_GRID_BATCH // width))

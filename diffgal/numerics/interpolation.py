@@ -13,8 +13,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.lax import GatherDimensionNumbers
 
-from diffgal.numerics.parts import flattened, in_parts
-from diffgal.numerics.staging import set_apart, staged, stored
+from diffgal.numerics.batching import in_parts
 
 _UNCHUNKED_POINTS = 1 << 18
 _CHUNKS = 32
@@ -120,18 +119,17 @@ def _blend_in_chunks(
     """A blend whose transpose scatters from the cache, and not from 4^axes full-size arrays."""
     if index.size * math.prod(values.shape[1:]) <= _UNCHUNKED_POINTS:
         return _transposable_blend(strides, values, index, offsets)
-    parts = in_parts(
+    return in_parts(
         lambda index, *offsets: _transposable_blend(strides, values, index, offsets),
-        flattened(index, *offsets),
+        (index, *offsets),
         _CHUNKS,
     )
-    return parts.reshape(index.shape + values.shape[1:])
 
 
 def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Automatic differentiation would keep every node that every point read. This keeps one slope an axis."""
     (values, index, offsets), (values_dot, _, offsets_dot) = primals, tangents
-    result = stored(look_up(strides, *primals))
+    result = look_up(strides, *primals)
     terms = (
         []
         if isinstance(values_dot, SymbolicZero)
@@ -139,16 +137,7 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
     )
     for axis, (stride, offset_dot) in enumerate(zip(strides, offsets_dot, strict=True)):
         if not isinstance(offset_dot, SymbolicZero):
-            slope = stored(
-                _blend(
-                    strides,
-                    for_reading(stored(values[stride:] - values[:-stride]), index),
-                    index,
-                    offsets,
-                    axis,
-                )
-            )
-            slope = staged(slope) if len(strides) > 1 else slope
+            slope = _blend(strides, values[stride:] - values[:-stride], index, offsets, axis)
             terms.append(slope * _over_trailing_axes((offset_dot,), values)[0])
     return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
@@ -156,15 +145,10 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
 look_up.defjvp(_look_up_jvp, symbolic_zeros=True)
 
 
-def for_reading(values: Array, index: Array) -> Array:
-    """A table that is computed once, and not at each index, if it has fewer nodes than that."""
-    return set_apart(values) if index.size > len(values) else values
-
-
 def interpolate(values: Array, lattice: Lattice, x: Array) -> Array:
     """Values of shape (lattice.count, ...) at x, with shape (*x.shape, ...)."""
     first, t = lattice.stencil(x)
-    return look_up((1,), for_reading(stored(values), first), first, (t,))
+    return look_up((1,), values, first, (t,))
 
 
 def take(values: Array, index: Array) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from diffgal.numerics.arrays import LN10, Numeric
-from diffgal.numerics.elementary import ln
 
 # Stands for log(0): far below any real value, and still safe to square in float32.
 _LN_ZERO = -1e15
@@ -65,7 +64,7 @@ def log_integral_above(log_density: Array, step: float) -> Array:
 
     # Where the sum would underflow, the density falls so fast that its local slope gives the integral.
     summed = total > (1e-60 if total.dtype == jnp.float64 else 1e-17)
-    ln_integral = ln(jnp.where(summed, total, width / steep)) + jnp.where(summed, 0, ln_density) + peak
+    ln_integral = jnp.log(jnp.where(summed, total, width / steep)) + jnp.where(summed, 0, ln_density) + peak
     empty = ln_integral < _LN_ZERO / 2
     converges = (drop[..., -1:] > 1e-3) | (log_density[..., -1:] < -1e3)
     known = np.arange(count) > jnp.max(jnp.where(missing, np.arange(count), -1), axis=-1, keepdims=True)

@@ -1,11 +1,10 @@
 """Elementwise calls on arrays that are sharded over a mesh's explicit axes, as `jax.make_mesh` makes them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes, use_abstract_mesh
+from jax.sharding import auto_axes
 
 
 def is_explicitly_sharded(argument: Any) -> bool:
@@ -13,16 +12,6 @@ def is_explicitly_sharded(argument: Any) -> bool:
     return isinstance(argument, jax.Array) and bool(jax.typeof(argument).sharding.mesh.explicit_axes)
 
 
-def call_sharded(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """In `jit`: let XLA split the work, and shard each full-size result as the arguments' sum would be."""
-    arrays, rest = eqx.partition(list(arguments), eqx.is_array)
-
-    def call(arrays: list[Any]) -> Any:
-        return function(*eqx.combine(arrays, rest))
-
-    whole = jax.typeof(sum(argument for argument in arrays if eqx.is_array(argument)))
-    replicated = NamedSharding(whole.sharding.mesh, PartitionSpec())
-    with use_abstract_mesh(AbstractMesh((), ())):
-        results = jax.eval_shape(call, jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays))
-    shardings = jax.tree.map(lambda x: whole.sharding if x.shape == whole.shape else replicated, results)
-    return auto_axes(call, out_sharding=shardings)(arrays)
+def call_sharded(function: Callable[[Any], Any], arrays: Any) -> Any:
+    """In `jit`: let XLA split the work, and shard each result as the sum of a tree's arrays would be."""
+    return auto_axes(function, out_sharding=jax.typeof(sum(jax.tree.leaves(arrays))).sharding)(arrays)

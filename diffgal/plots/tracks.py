@@ -44,11 +44,20 @@ def plot_tracks(rows: TrackRows) -> Figure:
     band = (below[-1], above[0]) if below and above else None
 
     with paper_style():
-        figure = Figure(figsize=(6.0, 4.4))
-        axes = figure.subplots()
+        merging = "survival" in tracks and bool((tracks["survival"] < 1).any())
+        figure = Figure(figsize=(6.0, 5.4 if merging else 4.4))
+        panels = figure.subplots(1 + merging, sharex=True, squeeze=False, height_ratios=[4, 1][: 1 + merging])
+        axes, below_axes = panels[0, 0], panels[-1, 0]
         for index, label in enumerate(labels):
             z, mass, outside = (tracks[name][index] for name in ("z", "log_mstar", "extrapolated"))
             draw_track(axes, z, mass, outside, color=colours[label])
+            if "log_mstar_lo" in tracks and "log_mstar_hi" in tracks:
+                edges = (tracks[name][index] for name in ("log_mstar_lo", "log_mstar_hi"))
+                axes.fill_between(z, *edges, color=colours[label], alpha=0.12, linewidth=0)
+            if merging:
+                below_axes.plot(
+                    z, tracks["survival"][index], color=colours[label], marker="o" if len(z) == 1 else None
+                )
             if band:
                 edges = (tracks[quantile_name(level)][index] for level in band)
                 axes.fill_between(z, *edges, color=colours[label], alpha=0.2, linewidth=0)
@@ -58,12 +67,15 @@ def plot_tracks(rows: TrackRows) -> Figure:
         ]
         if tracks["extrapolated"].any():
             keys.append(Line2D([], [], color=_GREY, linestyle="--", label="extrapolated"))
+        if "log_mstar_lo" in tracks:
+            keys.append(Patch(color=_GREY, alpha=0.12, linewidth=0, label="68% of galaxies"))
         if band:
             keys.append(
                 Patch(color=_GREY, alpha=0.2, linewidth=0, label=f"{100 * (band[1] - band[0]):g}% of draws")
             )
         axes.legend(handles=keys, title=title, title_fontsize=8.5, loc="best", ncols=2 if by_mass else 1)
-        axes.set(xlabel=REDSHIFT, ylabel=f"{LOG_MSTAR} ({kinds})")
+        axes.set(ylabel=f"{LOG_MSTAR} ({kinds})")
+        below_axes.set(xlabel=REDSHIFT, **({"ylabel": "Survival", "ylim": (0, 1.05)} if merging else {}))
         axes.margins(x=0 if rows.redshifts > 1 else 0.05)
     return figure
 

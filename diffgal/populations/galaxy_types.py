@@ -11,16 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffgal.calibration import Extrapolation, Flagged, flag_arrays
 from diffgal.errors import InputError
 from diffgal.links import HaloLink
 from diffgal.links.base import score_of
+from diffgal.links.halo_tables import HaloTables
 from diffgal.links.table import Ranks, tabulate_ranks
 from diffgal.mass_functions import MassFunction
-from diffgal.numerics.arrays import LN10, Numeric, as_float, finite, is_traced, nan_unless
+from diffgal.model import Source, resolve
+from diffgal.model.chain import FINE_HALO_MASSES, Match
+from diffgal.numerics.arrays import LN10, Numeric, as_float, broadcastable, finite, is_traced, nan_unless
 from diffgal.numerics.compilation import pointwise
-from diffgal.populations.model import broadcastable
-from diffgal.tracks.chain import Chain
-from diffgal.tracks.medians import may_descend, track_ingredients
+from diffgal.numerics.redshifts import Epoch, point_count
+from diffgal.numerics.tables import Table, tabulated
 
 # The median of a rarer type lies further out in the spread than the trees can test.
 _RAREST_TYPE = 0.01
@@ -33,8 +36,13 @@ class History(eqx.Module):
     log_n: Array
     log_mhalo: Array
 
+    @property
+    def valid(self) -> Array:
+        """False where this history has no value."""
+        return ~jnp.isnan(self.log_mstar)
 
-class TypeTracks(eqx.Module):
+
+class TypeTracks(eqx.Module, Flagged):
     """Histories of galaxies of one mass at z0. Arrays have the shape that the arguments broadcast to.
 
     Attributes:
@@ -42,9 +50,10 @@ class TypeTracks(eqx.Module):
         lower, upper: The 16th and 84th percentiles in mass.
         star_forming, quiescent: Each type's median progenitor. NaN for z < z0, or if it has no members.
         quiescent_fraction: At z0.
-        valid: False where the median is undefined.
-        extrapolated: True where a valid point is outside an ingredient's calibrated range, or where one type
+        valid: False where any of the five is undefined, as the types' are for z < z0. Each has its own too.
+        extrapolated: True where the median is outside an ingredient's calibrated range, or where one type
             is under 1% of the galaxies.
+        flags: Why, as bits; `reasons` and `why()` spell them out.
         kind: Which stellar mass it holds.
     """
 
@@ -56,6 +65,7 @@ class TypeTracks(eqx.Module):
     quiescent_fraction: Array
     valid: Array
     extrapolated: Array
+    flags: Array
     kind: str = eqx.field(static=True)
 
 
@@ -63,39 +73,47 @@ def type_tracks(
     log_mstar0: Numeric,
     z: Numeric,
     z0: Numeric = 0.0,
-    gsmf: MassFunction | str | None = None,
+    gsmf: Source = None,
     link: HaloLink | None = None,
     *,
     quiescent_fraction: Numeric | None = None,
+    **model: Any,
 ) -> TypeTracks:
     """`track`, with its 68% band and its star-forming and quiescent branches.
 
     The masses are intrinsic, so the spread is that of the haloes alone, laid about the track's halo mass.
 
     Args:
-        gsmf: An intrinsic stellar mass function, or its name; by default RP25's.
-        link: By default `HaloLink()`. `HaloLink(spread="concentration")` gives the paper's fig. 10.
-        quiescent_fraction: At `log_mstar0` and z0; by default from the two parts of `gsmf`.
+        gsmf, **model: As for `track`.
+        link: `HaloLink(spread="concentration")` gives the paper's fig. 10.
+        quiescent_fraction: At `log_mstar0` and z0; by default from the two parts of the mass function.
     """
-    if not isinstance(link, HaloLink | None):
-        raise InputError("star-forming and quiescent tracks follow haloes; give a HaloLink as the link")
-    gsmf, _, halos = track_ingredients(gsmf, link)
+    found = resolve(gsmf=gsmf, link=link, **model)
+    gsmf, link = found.matched_to_halos()
     fraction = None if quiescent_fraction is None else as_float(quiescent_fraction)
     if fraction is None and not (hasattr(gsmf, "quiescent") and hasattr(gsmf, "star_forming")):
         raise InputError("this mass function has no quiescent part; give quiescent_fraction")
     if fraction is not None and not is_traced(fraction) and np.any(np.abs(np.asarray(fraction) - 0.5) > 0.5):
         raise InputError(f"quiescent_fraction = {fraction} must be from 0 to 1")
-    halos_alone = eqx.tree_at(lambda link: link.sigma_shmr, halos, as_float(0.0))
     log_mstar0, z, z0 = broadcastable(log_mstar0=log_mstar0, z=z, z0=z0)
-    log_n0 = gsmf.log_n(log_mstar0, z0)
-    tabulated = tabulate_ranks(halos_alone, log_n0, z, z0)
+    found.model.require_redshifts(z, z0)
+    log_n0, points = gsmf.log_n(log_mstar0, z0), 5 * point_count(log_mstar0, z, z0)
+    halos_alone = eqx.tree_at(lambda link: link.scatter.sigma_shmr, link, as_float(0.0))
+    table, cell, *_ = tabulate_ranks(halos_alone, log_n0, z, z0)
+    at, at0 = Epoch.of(z, log_mstar0, z0), Epoch.of(z0, log_mstar0)
+    halos = link.tables(at, at0, points, point_count(log_n0))
+    to_galaxy = tabulated(Match(halos.ranks, *gsmf.rank_tables(at)), FINE_HALO_MASSES, points, at)
+    steps = _Steps(gsmf, link, halos, halos.ranks.with_roots(points, at), to_galaxy)
     fraction_and_flag = _quiescent_fraction(gsmf, log_mstar0, z0) if fraction is None else (fraction, False)
-    log_mhalo0 = halos.halos.log_mass(log_n0, z0)
-    centre = _halo_at(Chain(gsmf, halos, halos, may_descend(z, z0)), log_mhalo0, z, z0)
-    return _type_tracks(log_mstar0, log_mhalo0, centre, *fraction_and_flag, gsmf, halos, *tabulated)
+    return _type_tracks(steps, log_mstar0, log_n0, *fraction_and_flag, at, at0, table, cell)
 
 
-_halo_at = pointwise(Chain.halo_at)
+class _Steps(eqx.Module):
+    gsmf: MassFunction
+    link: HaloLink
+    halos: HaloTables
+    halo_ranks: Table
+    to_galaxy: Match
 
 
 @pointwise
@@ -103,43 +121,50 @@ def _quiescent_fraction(gsmf: MassFunction, log_mstar: Array, z: Array) -> tuple
     """The fraction, and where it is extrapolated."""
     quiescent, star_forming = gsmf.quiescent, gsmf.star_forming  # type: ignore[attr-defined]
     log_odds, known = finite(quiescent.log_phi(log_mstar, z) - star_forming.log_phi(log_mstar, z))
-    return nan_unless(known, jax.nn.sigmoid(LN10 * log_odds)), quiescent.extrapolated(log_mstar, z)
+    # A share rests on both types having been measured there.
+    unmeasured = quiescent.extrapolated(log_mstar, z) | star_forming.extrapolated(log_mstar, z)
+    return nan_unless(known, jax.nn.sigmoid(LN10 * log_odds)), unmeasured
 
 
 @pointwise
 def _type_tracks(
+    steps: _Steps,
     log_mstar0: Array,
-    log_mhalo0: Array,
-    centre: Array,
+    log_n0: Array,
     fraction: Numeric,
-    unfitted: Numeric,
-    gsmf: MassFunction,
-    link: HaloLink,
+    unmeasured: Numeric,
+    at: Epoch,
+    at0: Epoch,
     *tabulated: Any,
 ) -> TypeTracks:
-    ranks, (log_n0, z, z0) = Ranks(*tabulated), tabulated[2:]
+    z, z0, gsmf, link = at.z, at0.z, steps.gsmf, steps.link
+    ranks = Ranks(*tabulated, log_n0, z, z0)  # type: ignore[call-arg]
     shape = jnp.broadcast_shapes(log_mstar0.shape, z.shape, z0.shape, fraction.shape)
 
     # Rank falls as mass rises, and the quiescent galaxies had the heaviest progenitors.
     types = [nan_unless(z >= z0, score_of(q)) for q in ((1 + fraction) / 2, fraction / 2)]
     scores = jnp.stack([jnp.broadcast_to(score, shape) for score in (*jnp.array([0.0, 1.0, -1.0]), *types)])
-    masses = link.halos.log_mass(ranks.rank(scores), z)
-    log_mhalo = centre + (masses - masses[0])
-    log_n = link.halos.log_n(log_mhalo, z)
-    log_mstar = gsmf.log_mass(log_n, z)
+    masses, log_mhalo0 = (
+        steps.halo_ranks.invert(ranks.rank(scores), at),
+        steps.halos.ranks0.invert(log_n0, at0),
+    )
+    log_mhalo = steps.halos.halo_at(log_mhalo0, at, at0) + (masses - masses[0])
+    log_mstar, log_n = steps.to_galaxy(log_mhalo, at)
 
     known, rarer = ~jnp.isnan(log_mstar), jnp.minimum(fraction, 1 - fraction)
-    histories = [
+    median, lower, upper, star_forming, quiescent = (
         History(*(nan_unless(known[index], values[index]) for values in (log_mstar, log_n, log_mhalo)))
         for index in range(len(scores))
-    ]
-    outside = (
-        (unfitted > 0) | link.halo_extrapolated(log_mhalo0, z, z0) | link.spread_extrapolated(log_n0, z, z0)
     )
-    outside = outside | gsmf.extrapolated(log_mstar0, z0) | gsmf.extrapolated(log_mstar[0], z)
-    outside = outside | ((rarer > 0) & (rarer < _RAREST_TYPE))
-    median, lower, upper, star_forming, quiescent = histories
-    fraction = jnp.broadcast_to(fraction, shape)
+    flags = (
+        Extrapolation.GALAXY_TYPE.where((unmeasured > 0) | ((rarer > 0) & (rarer < _RAREST_TYPE)))
+        | link.halo_flags(log_mhalo0, z, z0)
+        | link.spread_flags(log_n0, z, z0)
+        | gsmf.flags(log_mstar0, z0, log_n0)
+        | gsmf.flags(log_mstar[0], z, log_n[0])
+    )
+    _, extrapolated, flags = flag_arrays(known[0], flags)
+    valid = jnp.all(known, axis=0)
     return TypeTracks(
-        median, lower, upper, star_forming, quiescent, fraction, known[0], known[0] & outside, gsmf.kind
+        median, lower, upper, star_forming, quiescent, fraction, valid, extrapolated, flags, gsmf.kind
     )

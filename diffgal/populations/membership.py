@@ -9,18 +9,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from diffgal.calibration import Flagged, flag_arrays
+from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.links import Link
 from diffgal.links.curves import hold, invert
 from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, probability_below
 from diffgal.links.table import Ranks, RankTable
-from diffgal.mass_functions import MassFunction
+from diffgal.mass_functions import Kernel
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, finite, is_traced, nan_unless
+from diffgal.model import Source, resolve
+from diffgal.numerics.arrays import (
+    LN10,
+    Numeric,
+    as_float,
+    broadcastable,
+    confine,
+    finite,
+    is_traced,
+    nan_unless,
+)
 from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import Lattice
-from diffgal.numerics.staging import stored
-from diffgal.populations.model import PopulationModel, broadcastable
+from diffgal.numerics.redshifts import Epoch
+from diffgal.numerics.tables import Table
+from diffgal.populations.ranks import RankedGalaxies
+from diffgal.scatter import Scatter
 
 # Densities are tabulated in u = d / sqrt(1 + (d / _SQUEEZE)^2), where d is in widths from the median.
 _SQUEEZE = 8.0
@@ -42,13 +56,13 @@ def _ln_densities(table: RankTable) -> _Densities:
     deviations = (table.offsets - table.offsets[:, MIDDLE, None]) / jnp.where(
         spread, table.widths[:, None], 1
     )
-    curves = stored(jnp.where(spread, deviations, SCORES.nodes))[:, None, :]
+    curves = jnp.where(spread, deviations, SCORES.nodes)[:, None, :]
     at = _SQUEEZED.nodes / jnp.sqrt(1 - (_SQUEEZED.nodes / _SQUEEZE) ** 2)
     score, slope = jax.jvp(lambda at: invert(curves, SCORES, at), (at,), (jnp.ones_like(at),))
     return _Densities(jnp.log(jnp.maximum(slope, 1e-6) / math.sqrt(2 * math.pi)) - score**2 / 2)
 
 
-class Membership(eqx.Module):
+class Membership(eqx.Module, Flagged):
     """Where each galaxy stands in a population. Each array has the shape of the catalogue.
 
     Attributes:
@@ -57,6 +71,7 @@ class Membership(eqx.Module):
         in_window: Whether its mass is within the population's central 68%.
         valid: False where the model or the galaxy is undefined; the numbers there are NaN.
         extrapolated: True where a valid galaxy is outside an ingredient's calibrated range.
+        flags: Why, as bits; `reasons` and `why()` spell them out.
     """
 
     probability: Array
@@ -64,42 +79,51 @@ class Membership(eqx.Module):
     in_window: Array
     valid: Array
     extrapolated: Array
+    flags: Array
 
 
-@pointwise
-def _membership(
+def _place(
     log_mstar: Array,
     volume: Array,
     log_mstar0: Array,
-    model: PopulationModel,
+    at: Epoch,
+    z0: Array,
+    galaxies: RankedGalaxies,
+    stars: Table,
     densities: _Densities,
-    *tabulated: Any,
+    table: RankTable,
+    cell: Array,
+    log_n0: Array,
 ) -> Membership:
-    ranks, (log_n0, z, z0) = Ranks(*tabulated), tabulated[2:]
-    log_n, ranked = finite(model.gsmf.log_n(log_mstar, z))
+    ranks = Ranks(table, cell, log_n0, at.z, z0)
+    log_n, ranked = finite(stars(log_mstar, at))
     volume, enclosed = confine(volume, 1e-30, 1e30, 1.0)
     valid = ranked & ranks.has_spread & enclosed
 
     deviation = hold((log_n - ranks.median) / ranks.width, -1e3, 1e3)
-    squeezed = stored(deviation * jax.lax.rsqrt(1 + (deviation / _SQUEEZE) ** 2))
+    squeezed = deviation * jax.lax.rsqrt(1 + (deviation / _SQUEEZE) ** 2)
     column, between = _SQUEEZED.stencil(hold(squeezed, _SQUEEZED.low, _SQUEEZED.high))
-    ln_density = stored(ranks.read(densities.ln, column, between))
+    ln_density = ranks.read(densities.ln, column, between)
     resolved = (jnp.abs(squeezed) < _SQUEEZED.high) & ((log_n > _RAREST) | (ln_density > math.log(_FAINTEST)))
     per_galaxy = jnp.exp(jnp.where(valid & resolved, ln_density - LN10 * log_n, -1e3))
 
     score = ranks.score(log_n)
+    flags = galaxies.start_flags(log_mstar0, log_n0, at.z, z0) | galaxies.gsmf.flags(log_mstar, at.z, log_n)
     return Membership(
         nan_unless(valid, per_galaxy / (LN10 * volume * ranks.width)),
         nan_unless(valid, probability_below(-score)),
         valid & (jnp.abs(score) <= 1),
-        valid,
-        valid & model.extrapolated(log_mstar, z, log_mstar0, log_n0, z0),
+        *flag_arrays(valid, flags),
     )
+
+
+# Even short columns are padded to a whole batch, so that catalogues of every length share one program.
+_membership = pointwise(_place, shortest=1 << 16)
 
 
 @pointwise
 def _probability(*arguments: Any) -> Array:
-    return _membership(*arguments).probability
+    return _place(*arguments).probability
 
 
 def checked_volume(volume: Numeric) -> Array:
@@ -123,35 +147,46 @@ class Target:
         self,
         log_mstar0: Numeric,
         z0: Numeric = 0.0,
-        gsmf: MassFunction | str | None = None,
-        link: Link | None = None,
+        gsmf: Source = None,
+        link: Link | str | None = None,
         *,
-        sigma_ran: Parameter | None = None,
+        model: Source = None,
+        mass: str | None = None,
+        scatter: Scatter | None = None,
+        cosmo: Cosmology | None = None,
+        sigma_ran: Parameter | Kernel | None = None,
     ) -> None:
         self.log_mstar0, self.z0 = as_float(log_mstar0), as_float(z0)
-        self.model = PopulationModel.of(gsmf, link, sigma_ran)
-        if self.model.sigma_ran is None and not self.model.link.has_spread:
+        found = resolve(model, gsmf=gsmf, scatter=scatter, cosmo=cosmo, sigma_ran=sigma_ran, link=link)
+        self.model, self.galaxies = found.model, RankedGalaxies.of(found, mass)
+        if self.galaxies.error is None and not found.link.has_spread:
             raise InputError(
-                f"a {type(self.model.link).__name__} gives true masses no spread, so no probabilities; use "
+                f"a {type(found.link).__name__} gives true masses no spread, so no probabilities; use "
                 "the halo or a simulation link, or select a bin with dg.selections"
             )
         self._light_cone: tuple[Any, ...] | None = None
 
-    def _tabulate(self, z: Array, every_z: bool) -> tuple[Any, ...]:
-        table, cell, log_n0, *_ = self.model.tabulate(self.log_mstar0, z, self.z0, every_z=every_z)
-        return _ln_densities(table), table, cell, log_n0
+    def __repr__(self) -> str:
+        return f"Target(log_mstar0={self.log_mstar0}, z0={self.z0}, mass={self.galaxies.gsmf.kind!r})"
+
+    def _tabulate(self, at: Epoch, every_z: bool) -> tuple[Any, ...]:
+        table, cell, log_n0, *_ = self.galaxies.tabulate(self.log_mstar0, at.z, self.z0, every_z=every_z)
+        return *self.galaxies.gsmf.rank_tables(at), _ln_densities(table), table, cell, log_n0
 
     def _arguments(self, log_mstar: Numeric, z: Numeric, volume: Numeric) -> tuple[Any, ...]:
         log_mstar, z, volume, *_ = broadcastable(
             log_mstar=log_mstar, z=z, volume=checked_volume(volume), log_mstar0=self.log_mstar0, z0=self.z0
         )
+        self.model.require_redshifts(z, self.z0)
         if z.ndim and self.log_mstar0.size == self.z0.size == 1:
             # However few the galaxies, so that a row's weight does not depend on its catalogue's length.
-            tables = self._light_cone or self._tabulate(z, every_z=True)
+            at = Epoch(z)
+            tables = self._light_cone or self._tabulate(at, every_z=True)
             self._light_cone = None if is_traced(tables) else tables
         else:
-            tables = self._tabulate(z, every_z=False)
-        return log_mstar, volume, self.log_mstar0, self.model, *tables, z, self.z0
+            at = Epoch.of(z, log_mstar)
+            tables = self._tabulate(at, every_z=False)
+        return log_mstar, volume, self.log_mstar0, at, self.z0, self.galaxies, *tables
 
     def weights(self, log_mstar: Numeric, z: Numeric, volume: Numeric) -> Array:
         """As the function `weights`."""
@@ -169,19 +204,17 @@ def weights(
     z0: Numeric = 0.0,
     *,
     volume: Numeric,
-    gsmf: MassFunction | str | None = None,
-    link: Link | None = None,
-    sigma_ran: Parameter | None = None,
+    **model: Any,
 ) -> Array:
     """The probability that each galaxy is the progenitor, or descendant, of one of 10^log_mstar0 Msun at z0.
 
-    Over a complete sample that follows `gsmf`, they sum to 1; for descendants they are conditional on
+    Over a complete sample that follows the model, they sum to 1; for descendants they are conditional on
     survival. A masked, NaN or impossible row is NaN. `Target.membership` gives flags too.
 
     Args:
         log_mstar, z: Each galaxy's log10 mass (Msun) and redshift. All five arrays broadcast.
         volume: The comoving volume that the sample fills, Mpc^3. For a light cone it is that of each
             galaxy's slice of redshift (`slice_volumes`), and each slice then sums to 1.
-        gsmf, link, sigma_ran: As for `population`.
+        **model: `model`, `mass`, `gsmf`, `link`, `scatter`, `cosmo` or `sigma_ran`, as for `population`.
     """
-    return Target(log_mstar0, z0, gsmf, link, sigma_ran=sigma_ran).weights(log_mstar, z, volume)
+    return Target(log_mstar0, z0, **model).weights(log_mstar, z, volume)

@@ -12,8 +12,8 @@ from jax import Array
 from diffgal.mass_functions import named_gsmf
 from diffgal.mass_functions.conventions import imf_shift
 from diffgal.numerics.arrays import Numeric, as_float, nan_unless
+from diffgal.numerics.batching import random_numbers
 from diffgal.numerics.compilation import pointwise
-from diffgal.numerics.sampling import random_numbers
 from diffgal.populations import scaling_relations as relations
 
 _MAIN_SEQUENCE_SCATTER = 0.2
@@ -78,7 +78,7 @@ def mock_sample(
 @pointwise
 def _zfourge_fraction(log_mstar: Array, z: Array) -> tuple[Array, Array]:
     """The quiescent fraction, and where it is extrapolated."""
-    return relations.quenched_fraction(log_mstar, z), named_gsmf("tomczak14").extrapolated(log_mstar, z)
+    return relations.quenched_fraction(log_mstar, z), named_gsmf("tomczak14").uncalibrated(log_mstar, z)
 
 
 @pointwise

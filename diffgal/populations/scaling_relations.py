@@ -15,7 +15,7 @@ from diffgal.mass_functions.binned import SplitBinnedSchechter, between_centres
 from diffgal.mass_functions.named import named_gsmf
 from diffgal.numerics.arrays import LN10, Numeric, confine, finite, nan_unless
 from diffgal.numerics.compilation import pointwise
-from diffgal.numerics.tables import confine_redshift
+from diffgal.numerics.redshifts import confine_redshift
 
 MAIN_SEQUENCE = Calibration("Speagle et al. 2014, arXiv:1405.2041", (0.25, 2.75), (9.7, 11.1))
 LATE_TYPE_SIZES = Calibration("van der Wel et al. 2014, arXiv:1404.2844", (0.0, 3.0), (math.log10(3e9), 12.0))

@@ -4,18 +4,20 @@ Each gives a weight for every galaxy, for `dg.weighted`; the weights of a comple
 The arguments are those of `diffgal.weights`.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from diffgal.errors import InputError
-from diffgal.links import ConstantLink, Link
-from diffgal.mass_functions import MassFunction
+from diffgal.links import ConstantLink
+from diffgal.model import resolve
 from diffgal.numerics.arrays import Numeric, is_traced, nan_unless
 from diffgal.numerics.compilation import pointwise
 from diffgal.populations.membership import checked_volume
 from diffgal.populations.membership import weights as probabilistic
-from diffgal.populations.model import PopulationModel
+from diffgal.populations.ranks import RankedGalaxies
 
 __all__ = ["constant_bin", "evolving_bin", "probabilistic"]
 
@@ -28,8 +30,8 @@ def evolving_bin(
     *,
     volume: Numeric,
     count: Numeric = 50,
-    gsmf: MassFunction | str | None = None,
-    link: Link | None = None,
+    mass: str | None = None,
+    **model: Any,
 ) -> Array:
     """1 / count for the galaxies within count / (2 volume) in number density of the link's median, else 0.
 
@@ -38,8 +40,11 @@ def evolving_bin(
     """
     if not is_traced(count) and not np.all(np.asarray(count) > 0):
         raise InputError(f"count = {count} must be a positive number of galaxies")
-    model = PopulationModel.of(gsmf, link, None)
-    return _in_bin(log_mstar, z, log_mstar0, z0, checked_volume(volume), count, model.gsmf, model.link)
+    found = resolve(**model)
+    found.model.require_redshifts(z, z0)
+    gsmf = RankedGalaxies.of(found, mass).gsmf
+    centre = found.link.median(gsmf.log_n(log_mstar0, z0), z, z0)
+    return _in_bin(gsmf.log_n(log_mstar, z), centre, checked_volume(volume), count)
 
 
 def constant_bin(
@@ -50,25 +55,16 @@ def constant_bin(
     *,
     volume: Numeric,
     count: Numeric = 50,
-    gsmf: MassFunction | str | None = None,
+    **model: Any,
 ) -> Array:
     """As `evolving_bin`, about the number density that the galaxies have at z0."""
     return evolving_bin(
-        log_mstar, z, log_mstar0, z0, volume=volume, count=count, gsmf=gsmf, link=ConstantLink()
+        log_mstar, z, log_mstar0, z0, volume=volume, count=count, link=ConstantLink(), **model
     )
 
 
 @pointwise
-def _in_bin(
-    log_mstar: Array,
-    z: Array,
-    log_mstar0: Array,
-    z0: Array,
-    volume: Array,
-    count: Array,
-    gsmf: MassFunction,
-    link: Link,
-) -> Array:
-    centre = volume * 10 ** link.median(gsmf.log_n(log_mstar0, z0), z, z0)
-    distance = jnp.abs(volume * 10 ** gsmf.log_n(log_mstar, z) - centre)
+def _in_bin(log_n: Array, log_centre: Array, volume: Array, count: Array) -> Array:
+    centre = volume * 10**log_centre
+    distance = jnp.abs(volume * 10**log_n - centre)
     return nan_unless(jnp.isfinite(distance) & (centre >= count / 2), (distance <= count / 2) / count)

@@ -13,7 +13,6 @@ from jax import Array
 
 from diffgal.mass_functions import RP25, MassFunction
 from diffgal.numerics.arrays import LN10
-from diffgal.numerics.staging import stored
 from diffgal.scatter import Convolved, Gaussian, Scatter
 
 _STEP = 0.07  # dex; resolves cut-offs as sharp as β = 6
@@ -36,7 +35,7 @@ def _band(taps: Array, stride: int) -> Array:
     """One block of the convolution's matrix, whose rows are `taps` moved along by `stride`."""
     rows, width = _CHUNK // stride, taps.shape[-1] + _CHUNK - stride
     # Repeats that are `stride` longer than a row slip by that much in each.
-    repeats = jnp.tile(stored(jnp.pad(taps, [(0, 0), (0, _CHUNK)])), rows)
+    repeats = jnp.tile(jnp.pad(taps, [(0, 0), (0, _CHUNK)]), rows)
     return repeats[:, : rows * width].reshape(-1, rows, width)
 
 

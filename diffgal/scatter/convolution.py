@@ -1,6 +1,8 @@
 """Scatter a mass function's masses: the Eddington bias."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -9,10 +11,11 @@ import numpy as np
 from jax import Array
 
 from diffgal.errors import InputError
-from diffgal.mass_functions.base import MassFunction
+from diffgal.mass_functions.base import STELLAR_MASSES, MassFunction
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import LN10, Numeric, finite, is_traced, nan_unless
-from diffgal.numerics.tables import Table, evaluate, point_count, tabulate
+from diffgal.numerics.redshifts import Epoch, rows_for
+from diffgal.numerics.tables import Table, storable
 from diffgal.scatter.kernels import Gaussian, Kernel, as_kernel
 
 _NEXT_KIND = {"intrinsic": "true", "true": "observed", "observed": "observed"}
@@ -23,18 +26,19 @@ _NEGLIGIBLE = 14.0  # e-folds below the integrand's peak
 _LN_ZERO = -1e14
 
 
-def _ln_density(table: Table, log_m: Array) -> Array:
+def _ln_density(table: Table, at: Epoch, log_m: Array) -> Array:
     """ln φ, continued as a power law off the lattice."""
     low, high, step = table.lattice.low, table.lattice.high, table.lattice.step
     inner = jnp.where(log_m < low, low, jnp.where(log_m > high, high, log_m))
-    edges = table(jnp.array([low, low + step, high - step, high]).reshape(-1, *[1] * table.z.ndim))
-    edges = finite(edges)[0]
+    edges = finite(table(jnp.array([low, low + step, high - step, high]).reshape(-1, *[1] * at.z.ndim), at))[
+        0
+    ]
     slope = jnp.where(log_m < low, edges[1] - edges[0], edges[3] - edges[2]) / step
-    log_phi, known = finite(table(inner))
+    log_phi, known = finite(table(inner, at))
     return jnp.where(known, LN10 * (log_phi + slope * (log_m - inner)), _LN_ZERO)
 
 
-def _scattered(table: Table, kernel: Kernel, log_m: Array, width: Array) -> Array:
+def _scattered(ln_density: Callable[[Array], Array], kernel: Kernel, log_m: Array, width: Array) -> Array:
     """ln of φ convolved with one Gaussian, by the trapezoid rule in u, the error in standard deviations.
 
     In the massive tail the integrand peaks many deviations away, so a coarse scan finds its support first.
@@ -45,16 +49,16 @@ def _scattered(table: Table, kernel: Kernel, log_m: Array, width: Array) -> Arra
     def ln_integrand(u: Array) -> Array:
         source = log_m - sigma * u
         ratio = stretch / kernel.stretch(source)
-        return _ln_density(table, source) - (u * ratio) ** 2 / 2 + jnp.log(ratio)
+        return ln_density(source) - (u * ratio) ** 2 / 2 + jnp.log(ratio)
 
     def spread(low: Array, high: Array, count: int) -> Array:
         return low + (high - low) * np.linspace(0, 1, count).reshape(-1, *[1] * low.ndim)
 
     # The peak is at u = -σ dlnφ/dm. It can't cost more than φ can gain, nor lie far off the lattice.
-    here = _ln_density(table, log_m)
-    fall = jnp.where(here > _LN_ZERO, (_ln_density(table, log_m - 0.1) - here) / 0.1, -_LN_ZERO)
+    here = ln_density(log_m)
+    fall = jnp.where(here > _LN_ZERO, (ln_density(log_m - 0.1) - here) / 0.1, -_LN_ZERO)
     limit = jnp.minimum(jnp.sqrt(2 * jnp.abs(here) + 60), (log_m + 5) / sigma)
-    reach = _GAUSSIAN_REACH * (1 if kernel.mass_slope is None else 10 ** jnp.abs(2 * kernel.mass_slope))
+    reach = _GAUSSIAN_REACH * jnp.max(kernel.stretch(STELLAR_MASSES.nodes))
     low = jax.lax.stop_gradient(-reach - jnp.minimum(limit, sigma * jnp.maximum(-fall, 0)))
     high = jax.lax.stop_gradient(reach + jnp.minimum(limit, sigma * jnp.maximum(fall, 100)))
     coarse = spread(low, high, _SEARCH_NODES)
@@ -75,6 +79,7 @@ class Convolved(MassFunction):
     source: MassFunction
     kernel: Kernel
     safe_gradients: ClassVar[bool] = True
+    costly: ClassVar[bool] = True
 
     @property
     def star_forming(self) -> MassFunction:
@@ -86,33 +91,32 @@ class Convolved(MassFunction):
         """The source's quiescent part, convolved."""
         return convolve(self.source.quiescent, self.kernel, kind=self.kind)  # type: ignore[attr-defined]
 
-    def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
-        return self.source.extrapolated(log_m, z)
+    def uncalibrated(self, log_m: Array, z: Array) -> Array:
+        return self.source.uncalibrated(log_m, z)
 
-    def _source_on_lattice(self, z: Array) -> Array:
-        log_phi = self.source.log_phi(self.lattice.nodes, z)
+    def _source_rows(self, z: Array) -> Array:
+        log_phi = self.source.log_phi(self.lattice.nodes, z[:, None])
         # Any undefined mass could scatter to any other.
-        return nan_unless(~jnp.any(jnp.isnan(log_phi), axis=-1, keepdims=True), log_phi)
+        return storable(nan_unless(~jnp.any(jnp.isnan(log_phi), axis=-1, keepdims=True), log_phi))
 
-    def _convolve(self, log_m: Array, z: Array) -> Array:
-        table = tabulate(self._source_on_lattice, self.lattice, z, point_count(log_m, z))
+    def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
+        at = Epoch.of(z, log_m)
+        table = Table(rows_for(self._source_rows, at)[0], self.lattice)
+        ln_density = functools.partial(_ln_density, table, at)
         weights, widths = self.kernel.mixture(z)
         good = jnp.all(widths >= 0, axis=0)
         widths = jnp.where(good, widths, 0)
         log_m = jnp.broadcast_to(log_m, jnp.broadcast_shapes(log_m.shape, z.shape))
         if len(widths) == 1:
-            ln_phi = _scattered(table, self.kernel, log_m, widths[0])
+            ln_phi = _scattered(ln_density, self.kernel, log_m, widths[0])
         else:
             # One component at a time, and recomputed for a gradient, to bound the memory.
             one = jax.checkpoint(
-                lambda pair: jnp.log(pair[0]) + _scattered(table, self.kernel, log_m, pair[1])
+                lambda pair: jnp.log(pair[0]) + _scattered(ln_density, self.kernel, log_m, pair[1])
             )
             ln_phi = jax.nn.logsumexp(jax.lax.map(one, (jnp.maximum(weights, 1e-30), widths)), axis=0)
-        defined = ~jnp.isnan(table(jnp.asarray(self.lattice.low + 6.0)))
+        defined = ~jnp.isnan(table(jnp.asarray(self.lattice.low + 6.0), at))
         return nan_unless(good & defined, jnp.where(ln_phi > _LN_ZERO / 2, ln_phi / LN10, -jnp.inf))
-
-    def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
-        return evaluate(self._convolve, self.lattice, log_m, z)
 
 
 def convolve(gsmf: MassFunction, sigma: Parameter | Kernel, *, kind: str | None = None) -> Convolved:

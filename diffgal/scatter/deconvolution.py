@@ -1,8 +1,9 @@
 """Remove the Eddington bias from a mass function."""
 
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,14 +11,52 @@ from jax import Array
 from diffgal.errors import InputError, known_name
 from diffgal.mass_functions.base import KINDS, MassFunction
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.numerics.arrays import Numeric, as_float, finite, nan_unless
-from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.arrays import Numeric, finite, nan_unless
+from diffgal.numerics.compilation import compiled, pointwise
 from diffgal.numerics.interpolation import interpolate, take
-from diffgal.numerics.tables import MAX_REDSHIFT, Table, confine_redshift, point_count, tabulate
+from diffgal.numerics.redshifts import MAX_REDSHIFT, Epoch, confine_redshift, rows_for
+from diffgal.numerics.tables import Table, storable
 from diffgal.scatter.convolution import convolve
 from diffgal.scatter.kernels import Gaussian, Kernel
 from diffgal.scatter.scatters import Scatter
 from diffgal.scatter.shifts import FITTED, MASSES, ROWS, mixture_of, solve_shifts
+
+
+class _ShiftedRanks(eqx.Module):
+    """Stands for a table of a deconvolved function's ranks, whose sharp edge no table would resolve.
+
+    Attributes:
+        minus_mass: Minus that function's mass, which falls as a table must, by the source's mass.
+        source: The source's ranks.
+    """
+
+    minus_mass: Table
+    source: Table
+
+    def __call__(self, log_m: Array, at: Epoch) -> Array:
+        source, above = _source_mass(self.minus_mass, log_m, at)
+        return jnp.where(above, -jnp.inf, self.source(source, at))
+
+    def invert(self, log_n: Array, at: Epoch) -> Array:
+        return -self.minus_mass(self.source.invert(log_n, at), at)
+
+    def with_roots(self, points: int, at: Epoch) -> "_ShiftedRanks":
+        return _ShiftedRanks(self.minus_mass, self.source.with_roots(points, at))
+
+
+def _source_mass(minus_mass: Table, log_m: Array, at: Epoch) -> tuple[Array, Array]:
+    """The source's mass of equal rank, held at the lattice's ends; and where it is beyond the top."""
+    source = minus_mass.invert(-log_m, at)
+    above = jnp.isnan(source) & (-minus_mass(jnp.asarray(MASSES.high - MASSES.step), at) < log_m)
+    below = jnp.isnan(source) & (-minus_mass(jnp.asarray(MASSES.low + MASSES.step), at) > log_m)
+    return jnp.where(above, MASSES.high, jnp.where(below, MASSES.low, source)), above
+
+
+@compiled
+def _minus_mass_rows(shift: Array, z: Array) -> Array:
+    shift, known = finite(shift)
+    both = interpolate(jnp.column_stack([shift, ~known[:, 0]]), ROWS, jnp.log1p(confine_redshift(z)[0]))
+    return storable(nan_unless(both[:, -1:] == 0, -MASSES.nodes - both[:, :-1]))
 
 
 class Deconvolved(MassFunction):
@@ -37,38 +76,24 @@ class Deconvolved(MassFunction):
     kernels: tuple[Kernel, ...]
     safe_gradients: ClassVar[bool] = True
 
-    def _minus_mass(self, z: Array, points: int) -> Table:
-        """Minus this function's mass, which falls as a table must, by the source's mass."""
+    def _minus_mass(self, *epochs: Epoch) -> list[Table]:
+        return [
+            Table(rows, MASSES) for rows in rows_for(functools.partial(_minus_mass_rows, self.shift), *epochs)
+        ]
 
-        def rows(z: Array) -> Array:
-            shift, known = finite(self.shift)
-            both = interpolate(jnp.column_stack([shift, ~known[:, 0]]), ROWS, jnp.log1p(z[:, 0]))
-            return nan_unless(both[:, -1:] == 0, -MASSES.nodes - both[:, :-1])
+    def rank_tables(self, *epochs: Epoch) -> list[Any]:
+        return list(map(_ShiftedRanks, self._minus_mass(*epochs), self.source.rank_tables(*epochs)))
 
-        return tabulate(rows, MASSES, z, points)
-
-    def _source_mass(self, log_m: Array, z: Array) -> tuple[Array, Array, Table]:
-        """The source's mass of equal rank, held at the lattice's ends; and where it is beyond the top."""
-        table = self._minus_mass(z, point_count(log_m, z))
-        source = table.invert(-log_m)
-        above = jnp.isnan(source) & (-table(jnp.asarray(MASSES.high - MASSES.step)) < log_m)
-        below = jnp.isnan(source) & (-table(jnp.asarray(MASSES.low + MASSES.step)) > log_m)
-        return jnp.where(above, MASSES.high, jnp.where(below, MASSES.low, source)), above, table
-
-    def log_n(self, log_m: Numeric, z: Numeric) -> Array:
-        source, above, _ = self._source_mass(log_m, z)
-        return jnp.where(above, -jnp.inf, self.source.log_n(source, z))
+    def log_n_on_lattice(self, z: Array) -> Array:
+        return self.log_n(self.lattice.nodes, z)
 
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
-        source, above, table = self._source_mass(log_m, z)
-        half = MASSES.step / 2
+        at = Epoch.of(z, log_m)
+        [table], half = self._minus_mass(at), MASSES.step / 2
+        source, above = _source_mass(table, log_m, at)
         middle = jnp.clip(finite(source)[0], MASSES.low + 2 * half, MASSES.high - 2 * half)
-        slope = finite((table(middle - half) - table(middle + half)) / MASSES.step, 1.0)[0]
+        slope = finite((table(middle - half, at) - table(middle + half, at)) / MASSES.step, 1.0)[0]
         return jnp.where(above, -jnp.inf, self.source.log_phi(source, z) - jnp.log10(slope))
-
-    @pointwise
-    def log_mass(self, log_n: Numeric, z: Numeric) -> Array:
-        return -self._minus_mass(z, point_count(log_n, z))(self.source.log_mass(log_n, z))
 
     @pointwise
     def log_mass_limit(self, z: Numeric) -> Array:
@@ -77,10 +102,9 @@ class Deconvolved(MassFunction):
         row = jnp.minimum((jnp.log1p(z) / ROWS.step).astype(jnp.int32), ROWS.count - 2)
         return nan_unless(good, jnp.minimum(take(self.limit, row), take(self.limit, row + 1)))
 
-    def extrapolated(self, log_m: Numeric, z: Numeric) -> Array:
-        log_m, z = jnp.asarray(as_float(log_m)), jnp.asarray(as_float(z))
+    def uncalibrated(self, log_m: Array, z: Array) -> Array:
         undetermined = (log_m > self.log_mass_limit(z)) | (log_m < FITTED[0])
-        return undetermined | self.source.extrapolated(log_m, z)
+        return undetermined | self.source.uncalibrated(log_m, z)
 
     def residual(self, log_m: Numeric, z: Numeric) -> Array:
         """log φ of this function convolved back, minus that of the one given, in dex."""

@@ -16,7 +16,7 @@ from diffgal.mass_functions.base import STELLAR_MASSES
 from diffgal.numerics.arrays import LN10, Numeric, nan_unless
 from diffgal.numerics.compilation import compiled
 from diffgal.numerics.interpolation import Lattice
-from diffgal.numerics.tables import MAX_REDSHIFT
+from diffgal.numerics.redshifts import MAX_REDSHIFT
 from diffgal.scatter.kernels import Kernel
 
 TOLERANCE_DEX = 0.05

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import diffgal as dg
-from diffgal.links import LINK_NAMES, named_link
+from diffgal.links import LINKS as NAMED_LINKS
 
 
 class LogisticLink(dg.Link):
@@ -28,7 +28,7 @@ class LogisticLink(dg.Link):
         return jax.nn.sigmoid((log_n - log_n0) / self.scale)
 
 
-LINKS = {name: named_link(name) for name in LINK_NAMES}
+LINKS = {name: make() for name, make in NAMED_LINKS.items()}
 SPREADING = ("halo", "illustris", "millennium")
 every_link = pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
 spreading_link = pytest.mark.parametrize("link", [LINKS[name] for name in SPREADING], ids=SPREADING)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
+from diffgal.numerics.elementary import ln, normal_cdf, power
+from diffgal.numerics.batching import standard_length
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,9 +14,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
 from diffgal.numerics.compilation import pointwise
-from diffgal.numerics.elementary import ln, normal_cdf, power
 from diffgal.numerics.interpolation import Lattice, interpolate, spline_weights
-from diffgal.numerics.padding import standard_length
 from diffgal.numerics.quadrature import integrate, log_integral_above
 from diffgal.numerics.quantiles import quantiles_of
 from diffgal.numerics.roots import solve_monotonic

@@ -19,7 +19,6 @@ from diffgal.inference.terms.correlated import CorrelatedNormal
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import LN10, Numeric
 from diffgal.numerics.compilation import compiled
-from diffgal.numerics.staging import stored
 from diffgal.scatter import Gaussian, Scatter
 from diffgal.scatter.banded import Blurred, density
 
@@ -132,8 +131,8 @@ def _number_above(gsmf: MassFunction, z: Array) -> Array:
     count = len(_MASSES)
     tail = jax.lax.erfc(_STEP * np.arange(1 - count, count + 1) / jnp.sqrt(2 * blur**2 + 1e-8)) / 2
     # Repeats that are one longer than a row slip by one in each.
-    shares = jnp.tile(stored(tail), count)[: count * (2 * count - 1)].reshape(count, -1)[:, count - 1 :]
-    return _STEP * stored(density(gsmf, _MASSES, z)) @ stored(shares)
+    shares = jnp.tile(tail, count)[: count * (2 * count - 1)].reshape(count, -1)[:, count - 1 :]
+    return _STEP * density(gsmf, _MASSES, z) @ shares
 
 
 @compiled

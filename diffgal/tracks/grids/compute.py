@@ -13,11 +13,13 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
+from diffgal.calibration import Extrapolation
 from diffgal.devices import local_mesh
+from diffgal.numerics.batching import in_batches
 from diffgal.numerics.quantiles import quantiles_of
 from diffgal.tracks.grids.ensemble import Ensemble
 from diffgal.tracks.grids.layout import ROW_COST, Layout
-from diffgal.tracks.medians import follow, follow_with_rate
+from diffgal.tracks.medians import with_growth_rate
 
 FLAGS = ("valid", "extrapolated")
 
@@ -28,10 +30,16 @@ VARIABLES = {
     "log_mhalo": ("dex(solMass)", "median virial mass of the halo matched at z0"),
     "growth_rate": ("solMass / yr", "net growth of the stellar mass"),
     "efficiency": ("", "stellar mass over the halo's baryonic mass"),
+    "log_mstar_lo": ("dex(solMass)", "16th percentile of the population's stellar masses"),
+    "log_mstar_hi": ("dex(solMass)", "84th percentile of the population's stellar masses"),
+    "survival": ("", "share of the galaxies that has not merged into a larger one"),
     "valid": ("", "whether the model is defined here"),
     "extrapolated": ("", "whether it is outside an ingredient's calibrated range"),
+    "flags": ("", f"why: the sum of {', '.join(f'{bit.value} {bit.label}' for bit in Extrapolation)}"),
 }
 TRACK_VARIABLES = ("log_mstar", "log_n", "log_mhalo", *FLAGS)
+POPULATION_VARIABLES = ("log_mstar_lo", "log_mstar_hi", "survival")
+DTYPES = {"valid": bool, "extrapolated": bool, "flags": np.uint8}
 
 # Models whose tables are in memory at once, times their redshifts.
 _TABLE_ROWS = 2048
@@ -56,11 +64,11 @@ def member_tracks(
     ensemble: Ensemble, request: Request, number: Array, log_mstar0: Array, z: Array
 ) -> dict[str, Array]:
     """One model's variables, each of shape (masses, redshifts)."""
-    arguments = (log_mstar0[:, None], z, *ensemble.member(number, request.descends))
-    if "growth_rate" not in request.variables:
-        track = follow(*arguments)
-        return {name: getattr(track, name) for name in request.variables}
-    track, rate = follow_with_rate(*arguments)
+    z0, tracks = ensemble.member(number, request.descends)
+    points = log_mstar0[:, None], z, z0
+    track, rate = (
+        with_growth_rate(tracks, *points) if "growth_rate" in request.variables else (tracks(*points), None)
+    )
     return {name: rate if name == "growth_rate" else getattr(track, name) for name in request.variables}
 
 
@@ -71,23 +79,27 @@ def _block(
     one = functools.partial(member_tracks, ensemble, request, log_mstar0=log_mstar0, z=z)
     if len(numbers) == 1:
         return jax.tree.map(lambda values: values[None], one(numbers[0]))
-    # Equal batches, since a remainder would be compiled a second time.
     batches = -(-len(numbers) * len(z) // _TABLE_ROWS) if request.quantiles else 1
-    padded = jnp.pad(numbers, (0, -len(numbers) % batches), mode="edge").reshape(batches, -1)
-    tracks = {
-        name: values.reshape(-1, *values.shape[2:])[: len(numbers)]
-        for name, values in jax.lax.map(jax.vmap(one), padded).items()
-    }
+    tracks = in_batches(jax.vmap(one), numbers, -(-len(numbers) // batches))
     if not request.quantiles:
         return tracks
     reduced = {}
     for name, values in tracks.items():
-        if name in FLAGS:
-            flag = jnp.all(values, axis=0) if name == "valid" else 2 * jnp.sum(values, axis=0) >= len(values)
-            reduced[name] = jnp.broadcast_to(flag, (len(request.quantiles), *flag.shape))
+        if name in DTYPES:
+            reduced[name] = jnp.broadcast_to(
+                _flag_of_draws(name, values), (len(request.quantiles), *values.shape[1:])
+            )
         else:
             reduced[name] = quantiles_of(values, request.quantiles)
     return reduced
+
+
+def _flag_of_draws(name: str, values: Array) -> Array:
+    """Valid where every draw is, and extrapolated, for any of their reasons, where half of them are."""
+    if name == "valid":
+        return jnp.all(values, axis=0)
+    half = 2 * jnp.sum(values > 0, axis=0) >= len(values)
+    return half if name == "extrapolated" else jnp.where(half, jnp.bitwise_or.reduce(values, axis=0), 0)
 
 
 def _on_each_device(mesh: Mesh, ensemble: Ensemble, request: Request, *blocks: Any) -> dict[str, Array]:
@@ -129,8 +141,9 @@ def compute_blocks(
 ) -> Iterator[tuple[int, tuple[slice, ...], Mapping[str, Array]]]:
     """Start each numbered region's block, and yield it without waiting. `to_host` then gives its values."""
     mesh, remaining = local_mesh("blocks"), iter(blocks)
+    ensemble = ensemble.deconvolved()
     work = ensemble.size * len(layout.axes["z"]) * max(len(layout.axes["mass"]), ROW_COST)
-    run = _hasty if work < _SMALL_JOB else _optimised
+    run = _hasty if work < _SMALL_JOB and not ensemble.of_populations else _optimised
     while batch := list(itertools.islice(remaining, mesh.size)):
         arguments = [_arguments(ensemble, layout, region) for _, region in batch]
         arguments += arguments[-1:] * (mesh.size - len(batch))

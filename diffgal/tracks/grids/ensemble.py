@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -12,38 +11,36 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.cosmology import COSMOLOGICAL, Cosmology
-from diffgal.errors import InputError, known_name
-from diffgal.links import HaloLink, Link, SlopeLink
-from diffgal.mass_functions import MassFunction, named_gsmf
-from diffgal.model import load_result, names_a_file
+from diffgal.cosmology import COSMOLOGICAL
+from diffgal.errors import InputError, keyword, known_name
+from diffgal.links import Link, SlopeLink
+from diffgal.mass_functions import KINDS
+from diffgal.model import Model, Resolved, resolve
+from diffgal.model.model import with_fields
 from diffgal.numerics.arrays import Numeric, as_float
-from diffgal.numerics.tables import MAX_REDSHIFT
-from diffgal.scatter import Scatter, deconvolve
-from diffgal.tracks.chain import Chain
-from diffgal.tracks.medians import link_and_halos, track_ingredients
+from diffgal.numerics.redshifts import MAX_REDSHIFT
+from diffgal.tracks.medians import PopulationTracks, RankTracks, kind_of_tracks, tracks_of
 
 SCATTERS = ("sigma_shmr", "sigma_ran")
 SWEEPABLE = (*COSMOLOGICAL, *SCATTERS, "z0", "slope")
-MAX_DRAWS = 100_000
+MAX_DRAWS, BAND_DRAWS = 100_000, 200
 
 
 class Ensemble(eqx.Module):
     """Models by number: the sweeps' combinations in C order, and within each the draws.
 
     Attributes:
-        scatter: What is removed from a function of `source_kind`, or None to rank it as it stands. `gsmf` is
-            already deconvolved, unless the scatter is swept.
+        kind: Which stellar mass its tracks hold.
+        of_populations: Whether they are the medians of populations.
         swept, values: The swept parameters' names, and the values of each.
-        drawn: A tree like (gsmf, cosmology), of arrays of shape (draws, ...) and of None for constants.
+        drawn: A tree like the model, of arrays of shape (draws, ...) and of None for constants.
     """
 
-    gsmf: MassFunction
+    model: Model
     link: Link
-    halos: HaloLink
     z0: Array
-    scatter: Scatter | None
-    source_kind: str = eqx.field(static=True)
+    kind: str = eqx.field(static=True)
+    of_populations: bool = eqx.field(static=True)
     swept: tuple[str, ...] = eqx.field(static=True, default=())
     values: tuple[Array, ...] = ()
     drawn: Any = None
@@ -58,108 +55,142 @@ class Ensemble(eqx.Module):
         return math.prod(self.sweep_shape) * max(self.draws, 1)
 
     @property
-    def kind(self) -> str:
-        """Which stellar mass its tracks hold."""
-        return self.gsmf.kind if self.scatter is None else "intrinsic"
-
-    @property
     def latest_start(self) -> float:
         """The highest z0."""
         return float(np.max(dict(zip(self.swept, self.values, strict=True)).get("z0", self.z0)))
 
+    @property
+    def scatters_used(self) -> tuple[str, ...]:
+        """The scatters on which its tracks depend."""
+        ends = KINDS.index(self.kind), KINDS.index(self.model.given.kind)
+        if self.of_populations:
+            return SCATTERS[: max(ends)]
+        return () if getattr(self.model, self.kind) is not None else SCATTERS[min(ends) : max(ends)]
+
     def central(self) -> "Ensemble":
-        """The same models without draws, at the fit's or the posterior's own mass function."""
+        """The same models without draws, at the fit's or the posterior's own values."""
         return replace(self, drawn=None, draws=0)
 
-    def member(self, number: Array, descends: bool) -> tuple[Array, Chain]:
-        """One model's z0 and chain. Under `vmap`, what no member changes is computed once."""
-        gsmf, cosmo, link, scatter = self.gsmf, self.halos.cosmo, self.link, self.scatter
+    def deconvolved(self) -> "Ensemble":
+        """The same, with an intrinsic function that all the members share worked out once."""
+        if self.kind != "intrinsic" or set(self.swept) & set(SCATTERS):
+            return self
+        return replace(self, model=with_fields(self.model, intrinsic=self.model.gsmf))
+
+    def member(self, number: Array, descends: bool) -> tuple[Array, RankTracks | PopulationTracks]:
+        """One model's z0 and tracks. Under `vmap`, what no member changes is computed once."""
+        model = self.model
         if self.draws:
-            drawn = jax.tree.map(lambda leaf: leaf[number % self.draws], self.drawn)
-            gsmf, cosmo = eqx.combine(drawn, (gsmf, cosmo))
+            model = eqx.combine(jax.tree.map(lambda leaf: leaf[number % self.draws], self.drawn), model)
         indices = jnp.unravel_index(number // max(self.draws, 1), self.sweep_shape) if self.swept else ()
         chosen = {name: values[i] for name, values, i in zip(self.swept, self.values, indices, strict=True)}
-        cosmo = replace(cosmo, **{name: chosen[name] for name in COSMOLOGICAL if name in chosen})
-        halos = eqx.tree_at(lambda link: link.halos.cosmo, self.halos, cosmo)
-        if scatter is not None and gsmf.kind != "intrinsic":
-            gsmf = deconvolve(
-                gsmf, replace(scatter, **{name: chosen[name] for name in SCATTERS if name in chosen})
-            )
-        link = (
-            halos if isinstance(link, HaloLink) else SlopeLink(chosen["slope"]) if "slope" in chosen else link
+        link = SlopeLink(chosen["slope"]) if "slope" in chosen else self.link
+        found = Resolved(with_parameters(model, chosen), link, self.kind)
+        return chosen.get("z0", self.z0), tracks_of(
+            found, self.kind if self.of_populations else None, descends
         )
-        return chosen.get("z0", self.z0), Chain(gsmf, link, halos, descends)
+
+
+def with_parameters(model: Model, values: Mapping[str, Any]) -> Model:
+    """The model with whichever of these are parameters of its cosmology or its scatter."""
+    return model.replace(
+        cosmo=replace(model.cosmo, **{name: values[name] for name in COSMOLOGICAL if name in values}),
+        scatter=replace(model.scatter, **{name: values[name] for name in SCATTERS if name in values}),
+    )
 
 
 def make_ensemble(
     z: Numeric,
-    z0: Numeric = 0.0,
-    gsmf: Any = None,
-    link: Link | None = None,
-    *,
-    cosmo: Cosmology | None = None,
-    scatter: Scatter | None = None,
-    sweep: Mapping[str, Numeric] | None = None,
-    draws: int = 0,
-    seed: int = 0,
-) -> Ensemble:
-    """Check the arguments of `track_grid`, and gather them."""
-    source = load_result(gsmf) if isinstance(gsmf, str | Path) and names_a_file(gsmf) else gsmf
-    fitted = hasattr(source, "component_draws")
-    own_cosmology = fitted and cosmo is None and not isinstance(link, HaloLink)
-    link, halos = link_and_halos(link, source.cosmo if own_cosmology else cosmo)
-    gsmf = source.gsmf if fitted else source
-    if not isinstance(gsmf, MassFunction):
-        gsmf = named_gsmf(gsmf or link.default_gsmf, halos.cosmo)
-    sweep = {known_name(name, SWEEPABLE, "parameter"): as_float(v) for name, v in (sweep or {}).items()}
-    if scatter is None and set(sweep) & set(SCATTERS):
-        scatter = Scatter()
-    if scatter is None:
-        track_ingredients(gsmf, link)
-    _check_sweep(sweep, as_float(z0), gsmf, link, halos.cosmo, scatter)
+    z0: Numeric,
+    mass: str | None,
+    sweep: Mapping[str, Numeric] | None,
+    draws: int | None,
+    seed: int,
+    **model: Any,
+) -> tuple[Ensemble, dict[str, Any]]:
+    """Check the arguments of `track_grid`, and gather them; with the settings that name the model.
 
-    if hasattr(source, "model_draws"):
-        source.model.require_redshifts(z, sweep.get("z0", z0))
-
+    `draws` of None is `BAND_DRAWS` for the median tracks of a fit or a posterior, and otherwise none.
+    """
+    given = {known_name(name, SWEEPABLE, "parameter"): as_float(v) for name, v in (sweep or {}).items()}
+    found = _resolve_with(given, **model)
+    if "z0" in given and np.any(np.asarray(z0) != 0):
+        raise InputError("z0 is both given and swept; give it once")
+    sweep = {name: values for name, values in given.items() if values.ndim}
+    z0 = z0 if "z0" in sweep else given.get("z0", z0)
+    kind, of_populations = kind_of_tracks(found, mass)
+    if draws is None:
+        draws = BAND_DRAWS if found.fitted and not of_populations else 0
     drawn = None
     if draws:
-        if not (fitted and 1 < draws <= MAX_DRAWS):
+        if not 1 < draws <= MAX_DRAWS:
             raise InputError(f"{draws} draws: give 2 to {MAX_DRAWS}, and a fit or a posterior to draw from")
-        components = source.component_draws(draws, seed)
-        both = (components.gsmf, components.cosmo)
-        drawn = jax.tree.map(lambda leaf: leaf if np.any(leaf != leaf[:1]) else None, both)
-    kind = gsmf.kind
-    if scatter is not None and not set(sweep) & set(SCATTERS):
-        gsmf = deconvolve(gsmf, scatter)
-    return Ensemble(
-        gsmf, link, halos, as_float(z0), scatter, kind, tuple(sweep), tuple(sweep.values()), drawn, draws
+        drawn = jax.tree.map(
+            lambda leaf: leaf if np.any(leaf != leaf[:1]) else None, found.draws(draws, seed)
+        )
+    ensemble = Ensemble(
+        found.model,
+        found.link,
+        as_float(z0),
+        kind,
+        of_populations,
+        tuple(sweep),
+        tuple(sweep.values()),
+        drawn,
+        draws,
     )
+    _check_sweep(sweep, ensemble)
+    _check_scatters(found.replaced, ensemble)
+    found.model.require_redshifts(z, sweep.get("z0", z0))
+    settings = {"model": found.label, "gsmf": f"rp25-{kind}" if found.kind is None else found.label}
+    settings |= {"seed": seed} if draws else {}
+    return ensemble, settings | ({"converged": "no"} if found.fitted and not found.fitted.converged else {})
 
 
-def _check_sweep(
-    sweep: dict[str, Any], z0: Any, gsmf: MassFunction, link: Link, cosmo: Cosmology, scatter: Scatter | None
-) -> None:
-    """Refuse values out of range, and parameters on which nothing depends."""
-    widths = {name: getattr(scatter, name) for name in SCATTERS} if scatter else {}
+def _resolve_with(parameters: Mapping[str, Any], **model: Any) -> Resolved:
+    """The model, with each parameter that has one value. A swept scatter counts as given."""
+    fixed = {name: value for name, value in parameters.items() if not value.ndim}
+    found = resolve(**model)
+    if "slope" in parameters and not isinstance(found.link, SlopeLink):
+        raise InputError(f"only the slope link has a {keyword('slope')}; add {keyword('link', 'slope')}")
+    for name in parameters.keys() & found.replaced.values():
+        raise InputError(f"{name} is both given and swept; give it once")
+    changed = with_parameters(found.model, fixed)
+    replaced = {name: name for name in SCATTERS if name in parameters}
+    if fixed.keys() & COSMOLOGICAL:
+        replaced["cosmo"] = "sweep"
+        if found.fitted is None and "cosmo" not in found.replaced:
+            # A published function is converted to the cosmology as it is named.
+            changed = with_parameters(resolve(**model | {"cosmo": changed.cosmo}).model, fixed)
+    link = SlopeLink(fixed["slope"]) if "slope" in fixed else found.rule
+    return replace(found, model=changed, rule=link, replaced=found.replaced | replaced)
+
+
+def _check_sweep(sweep: dict[str, Any], ensemble: Ensemble) -> None:
+    """Refuse values out of range."""
     for name, values in sweep.items():
         if values.ndim != 1 or not len(values) or not np.all(np.isfinite(values)):
             raise InputError(f"the sweep of {name} must be a list of finite numbers, not {values}")
-    for name in widths:
-        values = sweep.get(name, widths[name])
-        if eqx.is_array(values) and not np.all((values >= 0) & (values <= 1)):
-            raise InputError(f"{name} = {values} must be from 0 to 1 dex")
-    starts = sweep.get("z0", z0)
-    if z0.ndim or not np.all((starts >= 0) & (starts <= MAX_REDSHIFT)):
+    starts = sweep.get("z0", ensemble.z0)
+    if ensemble.z0.ndim or not np.all((starts >= 0) & (starts <= MAX_REDSHIFT)):
         raise InputError(f"z0 = {starts} must be one redshift from 0 to {MAX_REDSHIFT:g}, or a sweep of them")
     for corner in (np.min, np.max):
-        ends = {name: corner(sweep[name]) for name in COSMOLOGICAL if name in sweep}
-        replace(cosmo, **ends | ({"omega_b": np.max(sweep["omega_b"])} if "omega_b" in sweep else {}))
-    if "slope" in sweep and not isinstance(link, SlopeLink):
-        raise InputError("only the slope link has a slope to sweep")
-    if scatter is not None and not (isinstance(link, HaloLink) and gsmf.kind != "intrinsic"):
-        raise InputError(
-            "a median track depends on the scatter only where it is deconvolved: use the halo link with an "
-            "observed or true mass function, such as rp25-observed"
+        ends = {name: corner(values) for name, values in sweep.items()}
+        with_parameters(ensemble.model, ends)
+        with_parameters(
+            ensemble.model, ends | ({"omega_b": np.max(sweep["omega_b"])} if "omega_b" in sweep else {})
         )
-    if "sigma_ran" in sweep and gsmf.kind == "true":
-        raise InputError("true masses have no sigma_ran to remove; use an observed mass function")
+
+
+def _check_scatters(replaced: Mapping[str, str], ensemble: Ensemble) -> None:
+    """Refuse a scatter on which nothing depends."""
+    used = ensemble.scatters_used
+    for name in SCATTERS:
+        if name not in used and (
+            replaced.get(name) == name or (replaced.get(name) == "scatter" and not used)
+        ):
+            raise InputError(
+                f"these tracks of {ensemble.kind} masses, from a function of {ensemble.model.given.kind} ones, do "
+                f"not depend on {keyword(name)}; it counts for {keyword('mass', 'observed')}, or where an observed "
+                f"function is deconvolved, as with {keyword('gsmf', 'rp25-observed')}"
+            )

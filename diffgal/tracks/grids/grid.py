@@ -14,14 +14,22 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from diffgal.cosmology import Cosmology
 from diffgal.devices import wait_for_all
-from diffgal.errors import InputError, known_name
+from diffgal.errors import InputError, keyword, known_name
 from diffgal.links import Link
+from diffgal.model import Source
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.progress import progress_bar
-from diffgal.scatter import Scatter
-from diffgal.tracks.grids.compute import FLAGS, TRACK_VARIABLES, VARIABLES, Request, compute_blocks, to_host
+from diffgal.tracks.grids.compute import (
+    DTYPES,
+    FLAGS,
+    POPULATION_VARIABLES,
+    TRACK_VARIABLES,
+    VARIABLES,
+    Request,
+    compute_blocks,
+    to_host,
+)
 from diffgal.tracks.grids.ensemble import Ensemble, make_ensemble
 from diffgal.tracks.grids.formats import Region, Schema
 from diffgal.tracks.grids.layout import BLOCK_POINTS, Layout
@@ -48,7 +56,7 @@ class Grid:
         ensemble: Ensemble,
         log_mstar0: Numeric,
         z: Numeric,
-        variables: Sequence[str] = TRACK_VARIABLES,
+        variables: Sequence[str] | None = None,
         quantiles: Sequence[float] = (),
         block_points: int = BLOCK_POINTS,
     ) -> "Grid":
@@ -63,10 +71,18 @@ class Grid:
         axes = dict(zip(ensemble.swept, map(np.asarray, ensemble.values), strict=True))
         if ensemble.draws:
             axes |= {"quantile": levels} if levels.size else {"draw": np.arange(ensemble.draws)}
-        names = tuple(
-            dict.fromkeys(
-                ["log_mstar", *(known_name(name, VARIABLES, "variable") for name in variables), *FLAGS]
+        asked = [
+            known_name(name, VARIABLES, "variable")
+            for name in (TRACK_VARIABLES if variables is None else variables)
+        ]
+        if ensemble.of_populations:
+            asked += POPULATION_VARIABLES if variables is None else ()
+        elif unknown := [name for name in asked if name in POPULATION_VARIABLES]:
+            raise InputError(
+                f"{unknown[0]} is for true or observed masses; give {keyword('mass', 'observed')}"
             )
+        names = tuple(
+            dict.fromkeys(["log_mstar", *(name for name in asked if name not in DTYPES), *FLAGS, *asked])
         )
         return cls(
             ensemble,
@@ -82,7 +98,7 @@ class Grid:
         return Schema(
             self.layout.axes,
             self.layout.block,
-            {name: np.dtype(bool if name in FLAGS else floats) for name in self.request.variables},
+            {name: np.dtype(DTYPES.get(name, floats)) for name in self.request.variables},
             VARIABLES,
             describe(self.ensemble) | dict(settings or {}),
         )
@@ -159,49 +175,44 @@ def track_grid(
     log_mstar0: Numeric,
     z: Numeric,
     z0: Numeric = 0.0,
-    gsmf: Any = None,
-    link: Link | None = None,
+    gsmf: Source = None,
+    link: Link | str | None = None,
     *,
-    cosmo: Cosmology | None = None,
-    scatter: Scatter | None = None,
+    mass: str | None = None,
     sweep: Mapping[str, Numeric] | None = None,
     draws: int = 0,
     seed: int = 0,
     quantiles: Sequence[float] = (),
-    variables: Sequence[str] = TRACK_VARIABLES,
+    variables: Sequence[str] | None = None,
     path: str | Path | None = None,
     block_points: int = BLOCK_POINTS,
     progress: bool | None = None,
+    **model: Any,
 ) -> "xarray.Dataset":
     """`track` for every mass, redshift and model, with dimensions (sweeps..., draw or quantile, mass, z).
 
     Args:
         log_mstar0, z: Lists of masses at z0, log10 Msun, and of redshifts.
-        gsmf: As for `track`; or a fit or a posterior, or the path of one.
-        scatter: What to deconvolve an observed or true function by, for the halo link.
-        sweep: Values by parameter, each a dimension: omega_m, omega_b, h, n_s, sigma8, sigma_shmr,
-            sigma_ran, z0 or slope.
+        gsmf, link, mass, **model: `model`, `scatter`, `cosmo`, `sigma_ran` or `halo_fit`, as for `track`.
+        sweep: Values by parameter: omega_m, omega_b, h, n_s, sigma8, sigma_shmr, sigma_ran, z0 or slope. A list
+            is a dimension, and one number just sets the parameter.
         draws, seed: How many draws of a fit or a posterior to follow, and which.
         quantiles: Keep only these quantiles of the draws. They are the uncertainty of the median track, not
             the spread among galaxies.
-        variables: Of log_n, log_mhalo, growth_rate and efficiency; log_mstar and the flags always come.
+        variables: Of log_n, log_mhalo, growth_rate, efficiency and flags, and for true or observed masses
+            log_mstar_lo, log_mstar_hi and survival. log_mstar, valid and extrapolated always come.
         path: Stream to this .zarr or .nc, and open it lazily. The same call resumes an unfinished run.
         block_points: The points that one device computes at a time, which bounds the memory.
         progress: Whether to show a bar on standard error; by default, if that is a terminal.
 
-    >>> grid = track_grid([10.0, 10.5], [0.0, 1.0, 2.0], sweep={"sigma8": [0.75, 0.823]})
+    >>> grid = track_grid([10.0, 10.5], [0.0, 1.0, 2.0], model="rp25", sweep={"sigma8": [0.75, 0.823]})
     >>> grid.log_mstar.dims, round(float(grid.log_mstar.sel(sigma8=0.823, mass=10.5, z=2.0)), 3)
     (('sigma8', 'mass', 'z'), 8.966)
     """
     import xarray
 
-    ensemble = make_ensemble(
-        z, z0, gsmf, link, cosmo=cosmo, scatter=scatter, sweep=sweep, draws=draws, seed=seed
-    )
+    ensemble, settings = make_ensemble(z, z0, mass, sweep, draws, seed, gsmf=gsmf, link=link, **model)
     grid = Grid.of(ensemble, log_mstar0, z, variables, quantiles, block_points)
-    settings = ({"gsmf": str(gsmf)} if isinstance(gsmf, str | Path) else {}) | (
-        {"seed": seed} if draws else {}
-    )
     if path is None:
         return grid.schema(settings).dataset(grid.arrays(progress))
     grid.write(path, settings, progress)

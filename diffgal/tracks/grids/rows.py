@@ -1,5 +1,6 @@
 """Tracks as a table, with a row for each link, model, mass and redshift."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,16 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from diffgal.errors import InputError
+from diffgal.calibration import Extrapolation, reasons_among
+from diffgal.errors import InputError, keyword, known_name
+from diffgal.links import LINKS
+from diffgal.numerics.arrays import Numeric
 from diffgal.text import aligned
-from diffgal.tracks.grids.compute import FLAGS, VARIABLES
-from diffgal.tracks.grids.ensemble import Ensemble
+from diffgal.tracks.grids.compute import FLAGS, POPULATION_VARIABLES, VARIABLES
+from diffgal.tracks.grids.ensemble import SCATTERS, Ensemble, make_ensemble
 from diffgal.tracks.grids.grid import Grid
 from diffgal.tracks.grids.settings import describe
+from diffgal.tracks.grids.store import size_in_words
 
 # The central 95% and 68% of the draws.
 BAND = (0.025, 0.16, 0.84, 0.975)
 
+MAX_ROWS = 10**7
+
+_OF_MEDIANS = ("log_n", "log_mhalo", "growth_rate", "efficiency")
+_OF_POPULATIONS = (*POPULATION_VARIABLES, "log_n", "log_mhalo", "efficiency")
 _LABELS = VARIABLES | {
     "link": ("", "how ranks evolve"),
     "kind": ("", "which stellar mass: intrinsic, true or observed"),
@@ -52,18 +61,20 @@ class TrackRows:
     @classmethod
     def of(
         cls,
-        ensembles: Mapping[tuple[str, str], Ensemble],
-        log_mstar0: np.ndarray,
-        z: np.ndarray,
-        variables: Sequence[str],
+        ensembles: Mapping[str, tuple[Ensemble, dict[str, Any]]],
+        log_mstar0: Numeric,
+        z: Numeric,
+        variables: Sequence[str] | None,
         levels: Sequence[float],
-        settings: Mapping[str, Any],
     ) -> "TrackRows":
-        """Compute the tracks of each (link, mass function) by name. Those of draws give quantiles."""
-        swept = tuple(dict.fromkeys(name for ensemble in ensembles.values() for name in ensemble.swept))
+        """Compute the tracks of each link by name, with its settings. Those of draws give quantiles."""
+        swept = tuple(dict.fromkeys(name for ensemble, _ in ensembles.values() for name in ensemble.swept))
         parts, own = [], {}
-        for (link, gsmf), ensemble in ensembles.items():
-            grid = Grid.of(ensemble.central(), log_mstar0, z, variables)
+        for link, (ensemble, settings) in ensembles.items():
+            usual = _OF_POPULATIONS if ensemble.of_populations else _OF_MEDIANS
+            grid = Grid.of(
+                ensemble.central(), log_mstar0, z, [*(usual if variables is None else variables), "flags"]
+            )
             axes = dict(zip(grid.layout.axes, np.ix_(*grid.layout.axes.values()), strict=True))
             part: dict[str, Any] = {"link": link, "kind": ensemble.kind}
             part |= {name: axes.get(name, np.nan) for name in swept}
@@ -77,7 +88,7 @@ class TrackRows:
                     for name, values in part.items()
                 }
             )
-            own[link] = describe(ensemble) | {"link": link, "gsmf": gsmf}
+            own[link] = describe(ensemble) | settings | {"link": link}
         first = next(iter(own.values()))
         shared = {
             key: value for key, value in first.items() if all(each.get(key) == value for each in own.values())
@@ -89,15 +100,18 @@ class TrackRows:
         )
         return cls(
             columns,
-            len(z),
+            np.size(z),
             swept,
             tuple(levels) if "draws" in shared else (),
-            shared | dict(settings) | ({"links": apart} if len(own) > 1 else {}),
-            {link: ensemble.link.domain for (link, _), ensemble in ensembles.items()},
+            shared | ({"links": apart} if len(own) > 1 else {}),
+            {link: ensemble.link.domain for link, (ensemble, _) in ensembles.items()},
         )
 
     def __len__(self) -> int:
         return len(self.columns["z"])
+
+    def __repr__(self) -> str:
+        return f"TrackRows({len(self)} rows: {', '.join(self.columns)})"
 
     def explain_gaps(self, note: Callable[[str], None]) -> None:
         """Say why rows are NaN, and refuse a result that has no others."""
@@ -126,6 +140,11 @@ class TrackRows:
         start = f" from z0 = {self.settings['z0']:g}" if "z0" in self.settings else ""
         comments = [f"{s['link']} link on {s['gsmf']!r}{start}, in {s['kind']} stellar masses" for s in each]
         comments.append("masses in log10 Msun, log_n in log10 Mpc^-3, growth_rate in Msun/yr")
+        if "survival" in self.columns:
+            comments.append(
+                "log_mstar_lo, _hi: the central 68% of the galaxies; survival: the share not yet merged"
+            )
+        comments += reasons_among(self.columns["flags"][rows]).meanings
         if self.levels:
             comments.append(
                 "log_mstar_p*: percentiles of the median track over the draws, not the galaxies' spread"
@@ -153,7 +172,51 @@ class TrackRows:
                 writer.write(chunk)
 
 
+def track_table(
+    log_mstar0: Numeric,
+    z: Numeric,
+    z0: Numeric = 0.0,
+    *,
+    links: Sequence[str] = ("halo",),
+    mass: str | None = None,
+    sweep: Mapping[str, Numeric] | None = None,
+    draws: int | None = None,
+    seed: int = 0,
+    quantiles: Sequence[float] = BAND,
+    variables: Sequence[str] | None = None,
+    **model: Any,
+) -> TrackRows:
+    """What `diffgal tracks` prints, writes and draws: a row for each link, model, mass and redshift.
+
+    Args:
+        links: Their names. A parameter of `sweep` applies to those that it concerns.
+        draws, quantiles: Of a fit or a posterior, for bands about the track; by default 200 for intrinsic masses.
+        mass, sweep, seed, variables, **model: As for `track_grid`.
+    """
+    names = dict.fromkeys(known_name(name, LINKS, "link") for name in links or [""])
+    owners = {"slope": "slope"} | (dict.fromkeys(SCATTERS, "halo") if mass is None else {})
+    ensembles = {}
+    for link in names:
+        own = {
+            key: x
+            for key, x in (sweep or {}).items()
+            if owners.get(key) == link or owners.get(key) not in names
+        }
+        ensembles[link] = make_ensemble(z, z0, mass, own, draws, seed, link=link, **model)
+    rows = (
+        np.size(log_mstar0) * np.size(z) * sum(math.prod(each.sweep_shape) for each, _ in ensembles.values())
+    )
+    if rows > MAX_ROWS:
+        raise InputError(
+            f"{rows:.3g} rows (about {size_in_words(100 * rows)}) are over the limit of {MAX_ROWS:.0e} for a "
+            f"table; write a grid, with {keyword('path', 'grid.zarr', flag='-o')}"
+        )
+    return TrackRows.of(ensembles, log_mstar0, z, variables, quantiles)
+
+
 def _cell(name: str, value: Any) -> str:
+    if name == "flags":
+        return Extrapolation(value).label or "-"
     if name in (*FLAGS, "link", "kind"):
         return str(value)
     if name in ("growth_rate", "efficiency"):

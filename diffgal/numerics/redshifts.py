@@ -1,0 +1,111 @@
+"""Which redshifts a table has rows for.
+
+A few redshifts, or redshifts shared by many masses, each get their own row. A catalogue with a redshift for
+every galaxy gets the rows of a fixed lattice instead, so that no element's result depends on its neighbours.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from diffgal.numerics.arrays import Numeric, as_float, confine, is_being_compiled, on_host
+from diffgal.numerics.batching import in_batches, padded, standard_length
+from diffgal.numerics.compilation import PerPoint
+from diffgal.numerics.interpolation import Lattice, interpolate
+
+MAX_REDSHIFT = 30.0
+
+# Uniform in sqrt(1 + z), which resolves both the last few Gyr and the racing cut-offs beyond z = 10.
+REDSHIFT_LATTICE = Lattice(1.0, math.sqrt(1 + MAX_REDSHIFT), 160)
+
+_MAX_OWN_ROWS = 256
+# About as many look-ups as a row has nodes repay the row.
+_POINTS_A_ROW = 376
+_ROWS_AT_ONCE = 16
+
+
+def confine_redshift(z: Array) -> tuple[Array, Array]:
+    """Return z with a harmless value wherever it is not a usable redshift, and where it was usable."""
+    return confine(z, 0.0, MAX_REDSHIFT, 0.0)
+
+
+def point_count(*arrays: Numeric) -> int:
+    """The size that the arrays broadcast to."""
+    return math.prod(np.broadcast_shapes(*map(np.shape, arrays)))
+
+
+def _lattice_rows() -> np.ndarray:
+    roots = np.linspace(REDSHIFT_LATTICE.low, REDSHIFT_LATTICE.high, REDSHIFT_LATTICE.count)
+    return np.minimum(roots**2 - 1, MAX_REDSHIFT)
+
+
+class Epoch(PerPoint):
+    """Redshifts, and where the tables that are built for them hold each one.
+
+    Attributes:
+        row: Each redshift's own row, in the shape of z; or None, if the rows are those of the lattice.
+    """
+
+    z: Array
+    row: Any = None
+
+    @classmethod
+    def of(cls, z: Numeric, *others: Numeric) -> "Epoch":
+        """For look-ups at the points that z and these other arrays broadcast to."""
+        z = as_float(z)
+        if z.size > max(_MAX_OWN_ROWS, point_count(z, *others) // _POINTS_A_ROW):
+            return cls(z)
+        return cls(z, np.arange(z.size, dtype=np.int32).reshape(z.shape))
+
+    @property
+    def row_count(self) -> int:
+        """The rows of its tables. Some are padding, so that tables come in few shapes."""
+        if self.row is None:
+            return REDSHIFT_LATTICE.count
+        return (
+            standard_length(self.z.size)
+            if self.z.size != 1 and not is_being_compiled()
+            else max(self.z.size, 1)
+        )
+
+    def rows(self) -> Array:
+        """The rows' redshifts, without the padding."""
+        if self.row is None:
+            return _lattice_rows()
+        return (np.asarray(self.z) if on_host(self.z) else self.z).ravel()
+
+    def by_row(self) -> "Epoch":
+        """Each row once, down a column."""
+        count = self.row_count
+        return Epoch(padded(self.rows(), count)[:, None], np.arange(count, dtype=np.int32)[:, None])
+
+
+def rows_for(function: Callable[[Array], Any], *epochs: Epoch) -> list[Any]:
+    """For each epoch, a compiled function of a list of redshifts, at the rows of its tables.
+
+    All go through one program of fixed shape, which every job then shares.
+    """
+    keys = [index if epoch.row is not None else -1 for index, epoch in enumerate(epochs)]
+    distinct = dict(zip(keys, epochs, strict=True))
+    rows = [epoch.rows() for epoch in distinct.values()]
+    z = (np if all(map(on_host, rows)) else jnp).concatenate(rows)
+    values = (
+        function(padded(z, max(len(z), 1))) if is_being_compiled() else in_batches(function, z, _ROWS_AT_ONCE)
+    )
+    found, start = {}, 0
+    for (key, epoch), own in zip(distinct.items(), rows, strict=True):
+        cut = (epoch.row_count, start, start + len(own))
+        found[key], start = jax.tree.map(lambda leaf, cut=cut: padded(leaf, *cut), values), cut[-1]
+    return [found[key] for key in keys]
+
+
+def of_redshift(function: Callable[[Array], Array], z: Array) -> Array:
+    """Within a program: a smooth function of usable redshifts, through a table if they are many."""
+    if z.size <= _MAX_OWN_ROWS:
+        return function(z)
+    return interpolate(function(jnp.asarray(_lattice_rows())), REDSHIFT_LATTICE, jnp.sqrt(1 + z))
