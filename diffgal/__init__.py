@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from diffgal import _interrupts  # noqa: F401
 from diffgal.calibration import Calibration
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
@@ -51,6 +52,7 @@ _ON_FIRST_USE = {
     "weights": "populations",
     "Target": "populations",
     "slice_volumes": "populations",
+    "select": "populations.select",
     "selections": "populations",
     "weighted": "populations",
     "type_tracks": "populations",
@@ -115,6 +117,7 @@ __all__ = [
     "population",
     "read_catalog",
     "read_gsmf",
+    "select",
     "selections",
     "slice_volumes",
     "stellar_mass",

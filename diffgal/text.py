@@ -1,5 +1,6 @@
 """Plain text for a terminal."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 
@@ -16,3 +17,15 @@ def aligned(rows: Iterable[Sequence[str]], left: int = 1) -> list[str]:
         "  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])])
         for row in cells
     ]
+
+
+def spelt_out(error: UnicodeError) -> tuple[str, int]:
+    """A codec's handler for what a stream can't encode: σ becomes "sigma", ☉ "sun", and others an escape."""
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    name = unicodedata.name(character, "").replace("LAMDA", "LAMBDA")
+    if name.startswith("GREEK") or name == "SUN":
+        spelt = name.split()[-1].title() if "CAPITAL" in name else name.split()[-1].lower()
+    else:
+        spelt = ascii(unicodedata.normalize("NFKC", character).replace("−", "-"))[1:-1]
+    return spelt, error.start + 1

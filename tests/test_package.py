@@ -25,7 +25,7 @@ FitError Gaussian GaussianLorentzian HaloHistory HaloLink HaloMassFunction Input
 ModifiedSchechter Population Posterior RP25 RandomError Scatter Schechter SimulationLink SlopeLink StudentT
 TabulatedMassFunction Target Track baryon_limit bin_average build_model convolve deconvolve fit growth_rate
 gsmf_names halo_mass infer iter_catalog join_cluster load_fit load_gsmf load_posterior load_result
-mock_sample numpyro_model population read_catalog read_gsmf selections slice_volumes stellar_mass
+mock_sample numpyro_model population read_catalog read_gsmf select selections slice_volumes stellar_mass
 table_writer tension track track_grid type_tracks weighted weights
 """
 

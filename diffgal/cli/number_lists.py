@@ -9,6 +9,20 @@ from diffgal.errors import InputError
 
 def number_list(text: str, option: str, most: int) -> np.ndarray:
     """One to `most` finite numbers."""
+    values, count = _parsed(text, option, most)
+    if ":" not in text:
+        return np.array(values)
+    # Rounded, so that 0:10:101 holds 0.3 and not 0.30000000000000004.
+    spaced = np.linspace(values[0], values[1], count)
+    return spaced.round(12, out=spaced)
+
+
+def list_length(text: str, option: str, most: int) -> int:
+    """How many numbers `number_list` would give, found without making them."""
+    return _parsed(text, option, most)[1]
+
+
+def _parsed(text: str, option: str, most: int) -> tuple[list[float], int]:
     unreadable = InputError(f"can't read {option} {text!r}; give a,b,c or start:stop:count")
     ranged = ":" in text
     try:
@@ -29,11 +43,7 @@ def number_list(text: str, option: str, most: int) -> np.ndarray:
     if ranged and count == 1 and values[0] != values[1]:
         hint = f"{values[0]:g}:{values[1]:g}:{round(abs(values[1] - values[0])) + 1}"
         raise InputError(f"{option} {text!r} must end in a count of values, not a step; did you mean {hint}?")
-    if not ranged:
-        return np.array(values)
-    # Rounded, so that 0:10:101 holds 0.3 and not 0.30000000000000004.
-    spaced = np.linspace(values[0], values[1], int(count))
-    return spaced.round(12, out=spaced)
+    return values, int(count)
 
 
 def check_log_masses(values: np.ndarray, option: str, low: float, high: float) -> None:

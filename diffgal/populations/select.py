@@ -1,142 +1,287 @@
-"""Apply a `Target` to a catalogue, a chunk at a time: the work of `diffgal select`."""
+"""Weigh every galaxy of a catalogue as a progenitor or descendant: the work of `diffgal select`."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pyarrow as pa
 from astropy.table import Column, Table
 
-from diffgal.cosmology import Cosmology
-from diffgal.io.catalogs import PROBLEMS, Catalog
-from diffgal.io.formats.cells import SENTINELS, column_named, numbers
-from diffgal.io.row_filter import Condition, rows_where
-from diffgal.numerics.quadrature import gauss_legendre
-from diffgal.populations.membership import Membership, Target
+import diffgal
+from diffgal.cosmology import COSMOLOGICAL, Cosmology
+from diffgal.errors import InputError, keyword
+from diffgal.io.catalogs import PROBLEMS, Catalog, iter_catalog
+from diffgal.io.formats.atomic import all_or_nothing, check_outputs
+from diffgal.io.formats.spool import Spool, carried
+from diffgal.io.formats.suffixes import CATALOG_SUFFIXES, TABLE_SUFFIXES
+from diffgal.io.formats.whole_tables import write_table
+from diffgal.io.table_stream import TableWriter, spooled_table, table_writer
+from diffgal.links import Link
+from diffgal.model import resolve
+from diffgal.model.resolver import Resolved, Source
+from diffgal.numerics.arrays import Numeric
+from diffgal.populations.membership import Target
 from diffgal.populations.slice_summary import SliceSummary
-from diffgal.populations.slices import slice_index
+from diffgal.populations.slices import Redshifts, Slices, Survey, check_counts, slice_index
+from diffgal.progress import Show, progress_bar
+from diffgal.scatter import Scatter
 
-FLAGS = ("ok", *PROBLEMS[1:], "filtered out", "outside slices", "outside model")
+_OWN_FLAGS = ("filtered out", "outside slices", "below limit", "outside model")
+FLAGS = ("ok", *PROBLEMS[1:], *_OWN_FLAGS)
 
-_MASS = "log_mstar"
-# In a float32 column, -99.9 is another number.
-_MISSING = np.union1d(SENTINELS, np.array(SENTINELS, np.float32))
-_PLOTTED = 20_000
-_FEWEST_ROWS = 65_536
-_DESCRIPTIONS = {
-    "probability": "of being the progenitor or descendant; sums to 1 over a complete slice",
-    "population_cdf": "share of the population at this redshift that is less massive",
-    "in_window": "within the population's central 68% in mass",
-    "valid": "whether the row has a probability",
-    "extrapolated": "outside an ingredient's calibrated range",
-    "flag": "ok, or why the row has no probability",
+_FILTERED_OUT, _OUTSIDE_SLICES, _BELOW_LIMIT, _OUTSIDE_MODEL = map(FLAGS.index, _OWN_FLAGS)
+_SAMPLED = 20_000
+_MOSTLY = 0.7
+_ADDED = {
+    "probability": (float, "of being the progenitor or descendant; sums to 1 over a complete slice"),
+    "population_cdf": (float, "share of the population at this redshift that is less massive"),
+    "in_window": (bool, "within the population's central 68% in mass"),
+    "valid": (bool, "whether the row has a probability"),
+    "extrapolated": (bool, "outside an ingredient's calibrated range"),
+    "flag": (str, "ok, or why the row has no probability"),
 }
 
 
-@dataclass
-class CatalogSelection:
-    """What has been learnt from the chunks so far.
+@dataclass(frozen=True, repr=False)
+class Selection:
+    """What `select` found.
 
     Attributes:
-        z_edges: The slices' edges.
-        volumes: Each slice's comoving volume, Mpc^3; None where each galaxy has its own.
-        where: The catalogue's name, for messages.
-        flagged: How many rows have had each of `FLAGS`.
-        plotted: Redshift, log10 mass and probability of a random sample of the valid rows; shape (3, rows).
+        rows: Every input row and column, with `probability` and the rest; None unless they were kept.
+        slices: One row for each slice of redshift. Its `meta` holds the settings.
+        flagged: How many rows have each flag that occurs.
+        sample: Redshift and log10 mass of up to about 20,000 weighed galaxies; shape (2, galaxies).
+        notes: One line for each thing that was found or derived.
     """
 
+    rows: Table | None
+    slices: Table
+    flagged: dict[str, int]
     target: Target
-    z_edges: np.ndarray
-    volumes: np.ndarray | None
-    conditions: Sequence[Condition] = ()
-    properties: Sequence[str] = ()
-    where: str = "the catalogue"
-    flagged: Counter = field(init=False, default_factory=Counter)
-    plotted: np.ndarray = field(init=False, default_factory=lambda: np.empty((3, 0)))
+    sample: np.ndarray
+    notes: tuple[str, ...]
 
-    def __post_init__(self) -> None:
-        self.properties = [name for name in dict.fromkeys(self.properties) if name != _MASS]
-        self._summary = SliceSummary(len(self.z_edges) - 1, [_MASS, *self.properties])
-        self._random, self._lots = np.random.default_rng(0), np.empty(0)
+    def __repr__(self) -> str:
+        weighed = f"{self.flagged['ok']} of {sum(self.flagged.values())} rows weighed"
+        span = f"z = {self.slices['z_min'][0]:g} to {self.slices['z_max'][-1]:g}"
+        return f"Selection({weighed}, in {len(self.slices)} slice(s) from {span})"
 
-    def add(self, chunk: Catalog) -> Table:
-        """Count a chunk in, and return its rows with the new columns, renamed if it has their names."""
-        kept = rows_where(chunk.table, self.conditions, self.where)
-        index = slice_index(chunk.z, self.z_edges)
-        volume = chunk.volume if self.volumes is None else self.volumes[index]
-        members = self._members(np.where(kept & (index >= 0), chunk.log_mstar, np.nan), chunk.z, volume)
-        valid, probability = np.asarray(members.valid), np.asarray(members.probability)
-        own = [FLAGS.index(name) for name in ("filtered out", "outside slices", "outside model")]
-        flag = np.select([~chunk.valid, ~kept, index < 0, ~valid], [chunk.problem, *own], 0)
 
-        self.flagged.update(dict(zip(FLAGS, np.bincount(flag, minlength=len(FLAGS)).tolist(), strict=True)))
-        values = {name: self._property(chunk.table, name) for name in self.properties}
-        self._summary.add(index, members, {_MASS: chunk.log_mstar, **values})
-        self._keep_for_plot(np.stack([chunk.z, chunk.log_mstar, probability])[:, valid])
+def select(
+    catalog: Any,
+    log_mstar0: float,
+    z0: float = 0.0,
+    *,
+    area_arcmin2: float | None = None,
+    area_deg2: float | None = None,
+    volume: Numeric | None = None,
+    volume_column: str | None = None,
+    z_edges: Numeric | None = None,
+    completeness: Numeric | None = None,
+    where: str | Sequence[str] | None = None,
+    properties: str | Sequence[str] | None = None,
+    model: Source = None,
+    gsmf: Source = None,
+    link: Link | str | None = None,
+    scatter: Scatter | None = None,
+    cosmo: Cosmology | None = None,
+    sigma_ran: Any = None,
+    force: bool = False,
+    output: str | Path | None = None,
+    summary: str | Path | None = None,
+    keep_rows: bool | None = None,
+    progress: bool | None = None,
+    **reading: Any,
+) -> Selection:
+    """Weigh each galaxy as a progenitor or descendant of those observed at 10^log_mstar0 Msun at z0.
 
-        table = Table(chunk.table, copy=False)
-        added = (
-            probability,
-            members.cdf,
-            members.in_window,
-            valid,
-            members.extrapolated,
-            np.array(FLAGS)[flag],
+    Args:
+        catalog, reading: A path or a table, and the options of `iter_catalog`.
+        area_arcmin2, area_deg2: A light cone's area.
+        volume: Instead, comoving Mpc^3: one for each slice, or the whole catalogue's.
+        volume_column: Instead, the column of each galaxy's own volume within its slice.
+        z_edges: The slices. By default, those that the galaxies fill; where that is unclear, it asks.
+        completeness: log10 Msun below which no galaxy is weighed: one limit, or one for each slice.
+        where: Tests that a row must pass, such as "use & z > 2".
+        properties: Columns to summarise in each slice, beside the mass.
+        model, gsmf, link, scatter, cosmo, sigma_ran: As for `population`.
+        force: Go on although the counts are far from the mass function's.
+        output, summary: Where to write the rows, which may exceed memory, and the slices.
+        keep_rows: Whether to return the rows; by default, unless there is an `output`.
+        progress: Whether to show a bar on standard error; by default, if that is a terminal.
+    """
+    survey = Survey.of(area_arcmin2, area_deg2, volume, volume_column is not None, z_edges, completeness)
+    for name in ("error_columns", "interval_columns"):
+        if reading.pop(name, None) not in (None, "none"):
+            raise InputError(
+                f"{keyword(name)} would not be used: give the masses' error as {keyword('sigma_ran')}"
+            )
+    names = properties.split(",") if isinstance(properties, str) else properties or ()
+    names = list(dict.fromkeys(filter(None, map(str.strip, names))))
+    keep_rows = output is None if keep_rows is None else keep_rows
+
+    with all_or_nothing(), ExitStack() as stack:
+        check_outputs((output, CATALOG_SUFFIXES), (summary, TABLE_SUFFIXES))
+        found = resolve(model, gsmf=gsmf, scatter=scatter, cosmo=cosmo, sigma_ran=sigma_ran, link=link)
+        target = _target(log_mstar0, z0, found)
+        rows = table_writer(output) if output else spooled_table() if keep_rows else None
+        writer = stack.enter_context(rows) if rows else None
+        folder = Path(output).expanduser().parent if output else None
+        job = _Job(target, Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))), writer, names)
+        show = stack.enter_context(progress_bar("rows", None, progress))
+
+        options = {"volume_column": volume_column, "cosmo": found.model.cosmo, **reading}
+        job.read(iter_catalog(catalog, **options), where, show)
+        slices = survey.slices(job.redshifts, found.model.cosmo)
+        found.model.require_redshifts(z0, slices.edges)
+        totals, sample = job.weigh(slices, show)
+        if not force:
+            check_counts(found.model.mass_function("observed"), *totals.upper_halves())
+
+        table = totals.table(target, found.model.cosmo, force)
+        table.meta = job.settings | _settings(found, link, sigma_ran) | {"log_mstar0": log_mstar0, "z0": z0}
+        table.meta |= {"area_arcmin2": survey.area, "z_edges": slices.edges.tolist(), "force": force}
+        table.meta |= {"where": where or [], "completeness": completeness}
+        if writer:
+            writer.meta["diffgal_select"] = table.meta
+        if summary:
+            write_table(table, summary)
+        notes = (*job.notes, *slices.notes, *_caveats(table, job.flagged, found.link))
+        return Selection(
+            writer.table() if writer and keep_rows else None, table, job.flagged, target, sample, notes
         )
-        taken = {name.lower() for name in table.colnames}
-        for (name, description), cells in zip(_DESCRIPTIONS.items(), added, strict=True):
-            while name in taken:
-                name = f"diffgal_{name}"
-            table[name] = Column(np.asarray(cells), description=description)
-        return table
 
-    def _property(self, table: Table, name: str) -> np.ndarray:
-        values = numbers(table[column_named(table, name, self.where)], self.where)
-        return np.where(np.isin(values, _MISSING), np.nan, values)
 
-    def _keep_for_plot(self, points: np.ndarray) -> None:
-        lots = np.concatenate([self._lots, self._random.random(points.shape[1])])
-        drawn = np.argpartition(lots, _PLOTTED)[:_PLOTTED] if len(lots) > _PLOTTED else slice(None)
-        self._lots, self.plotted = lots[drawn], np.concatenate([self.plotted, points], axis=1)[:, drawn]
+def _target(log_mstar0: float, z0: float, found: Resolved) -> Target:
+    mass = keyword("log_mstar0", flag="--log-mstar")
+    if np.ndim(log_mstar0) or np.ndim(z0) or not 3 <= log_mstar0 <= 13:
+        raise InputError(f"{mass} must be one log10 mass in Msun, such as 10.7, at one {keyword('z0')}")
+    found.model.require_redshifts(z0)
+    observed = found.model.mass_function("observed")
+    log_n0 = float(observed.log_n(log_mstar0, z0))
+    if not np.isfinite(log_n0) or np.isnan(found.link.survival(log_n0, z0, z0)):
+        raise InputError(
+            f"log M* = {log_mstar0:g} at z = {z0:g} has log n = {log_n0:.2f}, and this link covers "
+            f"{found.link.domain}; change {mass}, {keyword('z0')} or {keyword('link')}"
+        )
+    return Target(log_mstar0, z0, observed, found.link, sigma_ran=found.model.scatter.ran)
 
-    def share_below(self, log_limits: np.ndarray) -> np.ndarray:
-        """The share of the population below each slice's mass limit, averaged over the slice's volume."""
-        nodes, weights = gauss_legendre(12)
-        z = self.z_edges[:-1, None] + np.diff(self.z_edges)[:, None] * nodes
-        weights = weights * np.asarray(Cosmology().differential_volume(z))
-        shares = self._cdf(log_limits[:, None], z)
-        return np.sum(shares * weights, axis=1) / np.sum(weights, axis=1)
 
-    def window(self, z: np.ndarray) -> np.ndarray:
-        """The population's 16th, 50th and 84th percentiles of log10 mass, of shape (3, len(z))."""
-        log_m = np.linspace(3.0, 13.0, 400)
-        ends = np.full((len(z), 3), np.nan)
-        for row, cdf in enumerate(self._cdf(log_m, z[:, None])):
-            if (known := ~np.isnan(cdf)).any():
-                ends[row] = np.interp([0.158655, 0.5, 0.841345], cdf[known], log_m[known], np.nan, np.nan)
-        return ends.T
+def _settings(found: Resolved, link: Link | str | None, sigma_ran: Any) -> dict[str, Any]:
+    """The model, as it is recorded with the results."""
+    return {
+        "model": found.label,
+        **({"converged": bool(found.fitted.converged)} if found.fitted else {}),
+        "link": type(link).__name__ if isinstance(link, Link) else link or "halo",
+        "kind": "observed",
+        "sigma_ran": "the model's" if sigma_ran is None else sigma_ran,
+        "cosmology": {name: float(getattr(found.model.cosmo, name)) for name in COSMOLOGICAL},
+        "version": diffgal.__version__,
+    }
 
-    def _cdf(self, log_m: np.ndarray, z: np.ndarray) -> np.ndarray:
-        log_m, z = np.broadcast_arrays(log_m, z)
-        return np.asarray(self._members(log_m.ravel(), z.ravel(), np.ones(z.size)).cdf).reshape(z.shape)
 
-    def _members(self, *columns: Any) -> Membership:
-        """Short columns are padded, so that the rows, the limits and the plot share one compiled program."""
-        rows = len(columns[0])
-        padded = (np.pad(column, (0, max(_FEWEST_ROWS - rows, 0))) for column in columns)
-        return jax.tree.map(lambda result: np.asarray(result)[:rows], self.target.membership(*padded))
+class _Job:
+    """Two passes: the catalogue is read, since its redshifts may settle the slices, and then weighed."""
 
-    def summary(self, log_limits: np.ndarray | None = None) -> Table:
-        """One row for each slice; with completeness limits, the share of the population below them too."""
-        table = Table({"z_min": self.z_edges[:-1], "z_max": self.z_edges[1:]})
-        if self.volumes is not None:
-            table["volume"] = Column(self.volumes, unit="Mpc3")
-        for name, cells in self._summary.columns().items():
-            if name == "extrapolated_share" and log_limits is not None:
-                table["log_mstar_limit"] = Column(log_limits, unit="dex(solMass)")
-                table["share_below_limit"] = self.share_below(log_limits)
-            is_mass = name.rpartition("_")[0] == _MASS
-            table[name] = Column(cells, unit="dex(solMass)" if is_mass else None)
-        return table
+    def __init__(
+        self, target: Target, numbers: Spool, writer: TableWriter | None, properties: list[str]
+    ) -> None:
+        self._target, self._numbers, self._writer, self._properties = target, numbers, writer, properties
+        self._counts = np.zeros(len(FLAGS), int)
+        self._added: list[str] = []
+        self.redshifts = Redshifts()
+        self.notes: list[str] = []
+        self.settings: dict[str, Any] = {}
+
+    @property
+    def flagged(self) -> dict[str, int]:
+        return {flag: count for flag, count in zip(FLAGS, self._counts.tolist(), strict=True) if count}
+
+    def read(self, chunks: Iterable[Catalog], where: str | Sequence[str] | None, show: Show) -> None:
+        for chunk in chunks:
+            flag = np.where(chunk.valid & ~chunk.passing(where), _FILTERED_OUT, chunk.problem).astype(np.int8)
+            numbers = {"flag": flag, "z": chunk.z, "log_mstar": chunk.log_mstar}
+            numbers |= {} if chunk.volume is None else {"volume": chunk.volume}
+            self._numbers.add(
+                pa.table(numbers | {f"={name}": chunk.numbers(name) for name in self._properties})
+            )
+            self.redshifts.add(chunk.z[flag == 0])
+            self._counts += np.bincount(flag, minlength=len(FLAGS))
+            self.notes += chunk.notes
+            self.settings = {"catalog": Path(chunk.name).name, "read_as": chunk.settings}
+            if self._writer:
+                self._carry(chunk, self._writer)
+            show(self._counts.sum(), None, "reading")
+        self._require_rows()
+
+    def _carry(self, chunk: Catalog, writer: TableWriter) -> None:
+        """The new columns are renamed where the catalogue has their names."""
+        cells, text = chunk.arrow, chunk.text
+        if not self._added:
+            added, taken = Table(), {name.lower() for name in cells.column_names}
+            for name, (dtype, description) in _ADDED.items():
+                while name in taken:
+                    name = f"diffgal_{name}"
+                added[name] = Column(np.empty(0, dtype), description=description)
+            self._added = added.colnames
+            writer.reserve(added)
+        used = [chunk.settings.get(f"{part}_column") for part in ("z", "mass", "volume")]
+        writer.write_arrow(carried(cells, text, [*used, *self._properties]), chunk.description, text)
+
+    def weigh(self, slices: Slices, show: Show) -> tuple[SliceSummary, np.ndarray]:
+        """The slices' totals, and a random sample of the weighed galaxies."""
+        summary = SliceSummary(slices, self._properties)
+        rows, share, self._counts = self._counts.sum(), _SAMPLED / self._counts[0], 0 * self._counts
+        random, sample = np.random.default_rng(0), []
+        for columns, _ in self._numbers.replay():
+            numbers = {name: np.asarray(cells) for name, cells in columns.items()}
+            flag, z, log_mstar = numbers["flag"], numbers["z"], numbers["log_mstar"]
+            index = slice_index(z, slices.edges)
+            volume = numbers["volume"] if slices.volumes is None else slices.volumes[index]
+            left_out = [flag != 0, (index < 0) | ~slices.filled[index], log_mstar < slices.limits[index]]
+            flag = np.select(left_out, [flag, _OUTSIDE_SLICES, _BELOW_LIMIT], 0)
+            members = self._target.membership(np.where(flag, np.nan, log_mstar), z, volume)
+            members = jax.tree.map(np.asarray, members)
+            flag[(flag == 0) & ~members.valid] = _OUTSIDE_MODEL
+
+            self._counts += np.bincount(flag, minlength=len(FLAGS))
+            properties = {name: numbers[f"={name}"] for name in self._properties}
+            summary.add(index, members, z, log_mstar, volume, properties)
+            drawn = np.flatnonzero(members.valid & (random.random(len(z)) < share))
+            sample.append([z[drawn], log_mstar[drawn]])
+            if self._writer:
+                added = (members.probability.astype(float), members.cdf.astype(float), members.in_window)
+                flags = (members.valid, members.extrapolated, pa.array(FLAGS).take(flag))
+                self._writer.fill(pa.table([*added, *flags], self._added))
+            show(self._counts.sum(), rows, "weighing")
+        self._require_rows()
+        return summary, np.concatenate(sample, axis=1)
+
+    def _require_rows(self) -> None:
+        if not self._counts[0]:
+            causes = ", ".join(f"{count} {flag}" for flag, count in self.flagged.items()) or "it has none"
+            raise InputError(f"no row of {self.settings['catalog']} can be weighed: {causes}")
+
+
+def _caveats(slices: Table, flagged: dict[str, int], link: Link) -> list[str]:
+    notes = [f"this link covers {link.domain}, wherever there is any spread"] * ("outside model" in flagged)
+    held, unknown = slices["galaxies"] > 0, np.isnan(slices["log_mstar_mean"])
+    for chosen, verdict in (
+        (held & unknown, "hold almost none of the population, so they have no statistics"),
+        (
+            ~unknown & (slices["sum_probability"] < _MOSTLY),
+            f"hold under {_MOSTLY:.0%} of the population, and their statistics describe that part alone",
+        ),
+    ):
+        if starts := [f"{z:g}" for z in slices["z_min"][chosen]]:
+            notes.append(
+                f"the slices from z = {', '.join(starts[:12])}{', ...' * (len(starts) > 12)} {verdict}"
+            )
+    if (slices["extrapolated_share"] > 0.05).any():
+        notes.append("extrapolated_share is the share of the probability outside a calibrated range")
+    return notes

@@ -1,6 +1,7 @@
 """A light cone cut into slices of redshift, whose volumes are stated or derived, and never guessed."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +9,9 @@ from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, keyword
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric, as_float
+from diffgal.numerics.tables import MAX_REDSHIFT
+
+MAX_SLICES = 200
 
 _SKY_ARCMIN2 = 4 * math.pi * (180 * 60 / math.pi) ** 2
 _USUAL_EDGES = np.array([0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 15])
@@ -92,22 +96,117 @@ class Redshifts:
             if total[-1] < FEWEST_GALAXIES or (len(steps) < 10 and total[-1] < self._counts.sum() / 2):
                 continue
             if len(steps) < 10:
-                raise self._unsettled("most lie at a few redshifts")
+                raise self.unsettled("most lie at a few redshifts")
             below = np.append(0, total)[np.searchsorted(steps, _USUAL_EDGES * self._STEPS)]
             inner = _USUAL_EDGES[np.minimum(below, total[-1] - below) >= FEWEST_GALAXIES]
             low, high = steps[0] / self._STEPS, (steps[-1] + 1) / self._STEPS
             edges += [low, *inner[(inner > low + 0.05) & (inner < high - 0.05)], high]
             ends.append(high)
         if not edges:
-            raise self._unsettled("they are too few, or lie at a few redshifts")
+            raise self.unsettled("they are too few, or lie at a few redshifts")
         return np.array(edges), ~np.isin(edges[:-1], ends)
 
-    def _unsettled(self, cause: str) -> InputError:
+    def empty_share(self, edges: np.ndarray, cosmo: Cosmology) -> np.ndarray:
+        """The share of each slice's volume beyond the first and last galaxies; 0 if it has few of them."""
+        steps = np.clip(edges * self._STEPS, 0, len(self._counts)).astype(int)
+        crowded = np.diff(np.append(0, np.cumsum(self._counts))[steps]) >= FEWEST_GALAXIES
+        whole, reached = (np.diff(cosmo.comoving_volume(z)) for z in (edges, np.clip(edges, *self.span)))
+        return crowded * (1 - reached / whole)
+
+    def unsettled(self, cause: str) -> InputError:
         low, high = self.span
         return InputError(
             f"the galaxies, at z = {low:.4g} to {high:.4g}, don't show which redshifts were searched "
             f"({cause}), and the volume depends on it; give those redshifts as {keyword('z_edges')}"
         )
+
+
+@dataclass(frozen=True)
+class Slices:
+    """A catalogue's slices. Each array but `edges` has an entry for each.
+
+    Attributes:
+        filled: False for a gap between the redshifts that were searched.
+        volumes: Comoving Mpc^3; None where each galaxy has its own.
+        limits: The completeness limits, log10 Msun; -inf for none.
+    """
+
+    edges: np.ndarray
+    filled: np.ndarray
+    volumes: np.ndarray | None
+    limits: np.ndarray
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is stated of a catalogue's extent. With neither area nor volumes, each galaxy has its own."""
+
+    area: float | None
+    volumes: np.ndarray | None
+    edges: np.ndarray | None
+    limits: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        area_arcmin2: float | None,
+        area_deg2: float | None,
+        volume: Numeric | None,
+        own_volumes: bool,
+        z_edges: Numeric | None,
+        completeness: Numeric | None,
+    ) -> "Survey":
+        """From the arguments of `select`, which are checked before any row is read."""
+        if own_volumes + sum(given is not None for given in (area_arcmin2, area_deg2, volume)) != 1:
+            names = map(keyword, ("area_arcmin2", "area_deg2", "volume", "volume_column"))
+            raise InputError(f"give exactly one of {', '.join(names)}")
+        edges = None if z_edges is None else np.asarray(z_edges, float)
+        if edges is not None and (
+            slice_index(edges, edges).size > MAX_SLICES + 1 or edges[-1] > MAX_REDSHIFT
+        ):
+            raise InputError(f"{keyword('z_edges')} may give {MAX_SLICES} slices, up to z = {MAX_REDSHIFT:g}")
+        count, each = 1 if edges is None else len(edges) - 1, f"one for each slice of {keyword('z_edges')}"
+        volume = volume.to_value("Mpc3") if hasattr(volume, "to_value") else volume  # type: ignore[union-attr]
+        volumes = None if volume is None else np.ravel(volume).astype(float)
+        if volumes is not None and (len(volumes) != count or not np.all((volumes > 0) & (volumes < np.inf))):
+            raise InputError(
+                f"{keyword('volume')} needs {count} positive number(s), {each}; for a light cone, "
+                f"{keyword('area_arcmin2')} finds them"
+            )
+        limits = np.ravel(-np.inf if completeness is None else completeness).astype(float)
+        if completeness is not None and (len(limits) not in (1, count) or not np.all(abs(limits - 8) <= 5)):
+            raise InputError(f"{keyword('completeness')} takes log10 Msun, such as 9.5: one value, or {each}")
+        return cls(survey_area(area_arcmin2, area_deg2), volumes, edges, limits)
+
+    def slices(self, redshifts: Redshifts, cosmo: Cosmology) -> Slices:
+        """The slices as stated, or else as the galaxies' redshifts settle them."""
+        (low, high), area, volumes, notes = redshifts.span, self.area, self.volumes, []
+        one_epoch = area is None and high - low <= 0.15 * (1 + low) and len(redshifts.stretches()) == 1
+        if self.edges is not None or one_epoch:
+            edges = np.array([low, high]) if self.edges is None else self.edges
+            filled = np.ones(len(edges) - 1, bool)
+            if area is not None and redshifts.empty_share(edges, cosmo).max() > 0.3:
+                notes.append(
+                    f"the galaxies lie at z = {low:.4g} to {high:.4g} only, but all of {keyword('z_edges')} "
+                    "counts as searched; if it was not, the outer slices' probabilities are too low"
+                )
+        elif area is None and volumes is None:
+            raise redshifts.unsettled("each one's volume is of some slice")
+        else:
+            edges, filled = redshifts.slices()
+            notes.append(f"the galaxies fill z = {edges[0]:.4g} to {edges[-1]:.4g}, so the slices end there")
+            if volumes is not None:
+                if not filled.all():
+                    raise redshifts.unsettled("they may be of several snapshots, each with its own volume")
+                shells = slice_volumes(edges[:-1], edges, 1.0, cosmo)
+                volumes = volumes * shells / shells.sum()
+                notes.append(
+                    f"they share the volume as a light cone of {volumes[0] / shells[0]:.4g} arcmin^2"
+                )
+        if area is not None:
+            volumes = slice_volumes(edges[:-1], edges, area, cosmo)
+        return Slices(edges, filled, volumes, np.broadcast_to(self.limits, filled.shape), tuple(notes))
 
 
 @np.errstate(divide="ignore", over="ignore")

@@ -2,7 +2,7 @@
 
 import json
 import mmap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _EXACT_IN_FLOAT = 2**53
+_SAMPLE = 2000
 
 
 def flattened(cells: pa.Array) -> tuple[pa.Array, tuple[int, ...]]:
@@ -35,6 +36,24 @@ def as_text(cells: pa.Array) -> pa.Array:
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         spelt = (x.hex() if isinstance(x, bytes) else json.dumps(x, default=str) for x in cells.to_pylist())
         return pc.if_else(cells.is_null(), None, pa.array(spelt, pa.string()))
+
+
+def _holds_labels(cells: pa.ChunkedArray, text: pa.ChunkedArray) -> bool:
+    """Whether numbers would lose what the text says: a word such as NA, 12E3, or 1.10 apart from 1.1."""
+    if cells.null_count > text.null_count:
+        return True
+    cells, text = cells[:_SAMPLE], text[:_SAMPLE]
+    dotted = pc.match_substring_regex(text, r"^\d+\.\d*[1-9]0*$")
+    merged = len(text.filter(dotted).unique()) > len(cells.filter(dotted).unique())
+    return merged or bool(pc.any(pc.match_substring_regex(text, r"^\d{2,}E\d+$")).as_py())
+
+
+def carried(cells: pa.Table, text: pa.Table | None, used: Collection[str | None]) -> pa.Table:
+    """A text file's columns, typed where that loses nothing, or where they are `used` as numbers anyway."""
+    for index, name in enumerate(cells.column_names):
+        if text is not None and name not in used and _holds_labels(cells[name], text[name]):
+            cells = cells.set_column(index, name, text[name])
+    return cells
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:

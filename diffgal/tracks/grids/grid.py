@@ -156,17 +156,18 @@ class Grid:
         """Store the grid, taking up an unfinished run of the same job. Returns the blocks that it had."""
         store = GridStore(Path(path), self.schema(settings), self._fingerprint())
         process, processes = jax.process_index(), jax.process_count()
-        done = store.check(processes)
-        wait_for_all("checked")
-        if process == 0:
-            store.create()
-        wait_for_all("created")
-        blocks = [block for block in enumerate(self.layout.regions()) if block[0] not in done]
-        with store.writer() as keep:
-            self._run(blocks[process::processes], keep, process == 0 and progress)
-        wait_for_all("written")
-        if process == 0:
-            store.finish()
+        with store.locked():
+            done = store.check(processes)
+            wait_for_all("checked")
+            if process == 0:
+                store.create()
+            wait_for_all("created")
+            blocks = [block for block in enumerate(self.layout.regions()) if block[0] not in done]
+            with store.writer() as keep:
+                self._run(blocks[process::processes], keep, process == 0 and progress)
+            wait_for_all("written")
+            if process == 0:
+                store.finish()
         wait_for_all("finished")
         return len(done)
 

@@ -5,14 +5,17 @@ import math
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import jax
 import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
 
 from diffgal.errors import InputError
-from diffgal.io.formats.atomic import atomic_path, check_output
+from diffgal.io.formats.atomic import atomic_path, check_output, output_path
 from diffgal.io.formats.netcdf import GRID_FORMAT, POSTERIOR_FORMAT, netcdf_format
+from diffgal.io.formats.scratch import scratch_folder
 from diffgal.io.formats.suffixes import GRID_SUFFIXES
 from diffgal.tracks.grids.formats import (
     Region,
@@ -37,6 +40,7 @@ class GridStore:
     """One job's output. Its folder holds the data, the job's record, and a mark for each block done."""
 
     def __init__(self, path: Path, schema: Schema, fingerprint: str) -> None:
+        path = output_path(path)
         self._path, self._target, self._schema = path, path.resolve(), schema
         self._zarr = path.suffix.lower() == ".zarr"
         self._folder = self._target.with_name(f"{self._target.name}.partial")
@@ -47,9 +51,25 @@ class GridStore:
     def _begun(self) -> bool:
         return self._job.is_file() and self._data.exists()
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs off this grid. A distributed job is one run, whose first process holds the lock."""
+        self._check_target()
+        with ExitStack() as stack:
+            held = False
+            try:
+                if jax.process_index() == 0:
+                    stack.enter_context(scratch_folder(self._target))
+                held = True
+            finally:
+                # The others must hear of a refusal, or they would wait for the first process.
+                held = bool(broadcast_one_to_all(np.array(held))) if jax.process_count() > 1 else held
+            if not held:
+                raise InputError(f"another run is writing {self._path}; wait for it, or choose another name")
+            yield
+
     def check(self, processes: int) -> set[int]:
         """Refuse what can't be written. Returns the numbers of the blocks that an earlier run finished."""
-        self._check_target()
         if processes > 1 and not self._zarr:
             raise InputError("several processes can't share one .nc file; write .zarr")
         done = self._finished_blocks()
