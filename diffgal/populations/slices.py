@@ -9,7 +9,7 @@ from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, keyword
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric, as_float
-from diffgal.numerics.tables import MAX_REDSHIFT
+from diffgal.numerics.redshifts import MAX_REDSHIFT
 
 MAX_SLICES = 200
 
