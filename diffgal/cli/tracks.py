@@ -8,8 +8,8 @@ import jax
 import numpy as np
 import typer
 
-from diffgal.cli.common import PlotOption, check_plot, draw, note, option, say
-from diffgal.cli.number_lists import check_log_masses, number_list
+from diffgal.cli.common import PlotOption, check_plot, draw, note, option, say, wrote
+from diffgal.cli.number_lists import check_log_masses, list_length, number_list
 from diffgal.cosmology import COSMOLOGICAL
 from diffgal.devices import join_cluster
 from diffgal.errors import InputError, known_name
@@ -23,7 +23,7 @@ from diffgal.tracks.grids.ensemble import BAND_DRAWS, SCATTERS, make_ensemble, w
 from diffgal.tracks.grids.grid import Grid
 from diffgal.tracks.grids.layout import BLOCK_POINTS
 from diffgal.tracks.grids.rows import BAND, MAX_ROWS, track_table
-from diffgal.tracks.grids.store import size_in_words
+from diffgal.tracks.grids.store import check_disk, size_in_words
 from diffgal.tracks.mass_kinds import require_kind_of_mass
 
 MAX_AXIS = 10**8
@@ -108,8 +108,6 @@ def command(
             raise InputError("--distributed writes a grid; add -o grid.zarr")
         join_cluster()
 
-    masses = number_list(log_mstar, "--log-mstar", MAX_AXIS)
-    check_log_masses(masses, "--log-mstar", STELLAR_MASSES.low, STELLAR_MASSES.high)
     given = dict(zip(COSMOLOGICAL, (omega_m, omega_b, h, n_s, sigma8), strict=True))
     given |= {"sigma_shmr": sigma_shmr, "sigma_ran": sigma_ran, "z0": z0, "slope": slope}
     values = {
@@ -118,15 +116,23 @@ def command(
         if text is not None
     }
     _check_redshifts(values["z0"], "--z0")
+    links = [known_name(name, LINKS, "link") for name in link.replace(",", " ").split() or [""]]
+    # The two long axes are counted before they are made.
+    tracks = list_length(log_mstar, "--log-mstar", MAX_AXIS) * math.prod(
+        map(len, (set(links), *values.values()))
+    )
+    steps = len(_default_redshifts(values["z0"])) if z is None else list_length(z, "--z", MAX_AXIS)
+    if not (output and as_grid):
+        _check_size(tracks, steps, bool(output), bool(plot))
+    elif max(tracks, steps) > MAX_AXIS // 10:  # Shorter ones cost little, and can wait for the exact size.
+        check_disk(output, tracks * steps)
+    masses = number_list(log_mstar, "--log-mstar", MAX_AXIS)
+    check_log_masses(masses, "--log-mstar", STELLAR_MASSES.low, STELLAR_MASSES.high)
     redshifts = _default_redshifts(values["z0"]) if z is None else number_list(z, "--z", MAX_AXIS)
     _check_redshifts(redshifts, "--z")
     levels = () if quantiles is None else number_list(quantiles, "--quantiles", 101).tolist()
     names = None if variables is None else variables.replace(",", " ").split()
 
-    links = [known_name(name, LINKS, "link") for name in link.replace(",", " ").split() or [""]]
-    if not as_grid:
-        tracks = len(set(links)) * math.prod(map(len, (masses, *values.values())))
-        _check_size(tracks, len(redshifts), bool(output), bool(plot))
     sweep = {name: each if len(each) > 1 else each[0] for name, each in values.items()}
     parts: dict[str, Any] = {"model": model, "gsmf": gsmf, "halo_fit": halo_fit}
     if mass is None and "halo" in links and (values["z0"] > 0).any():
@@ -163,7 +169,7 @@ def command(
     rows.explain_gaps(note)
     if output:
         rows.write(output)
-        say(f"wrote {output}: {len(rows)} rows")
+        wrote(f"wrote {output}: {len(rows)} rows")
     else:
         print(rows.text(None if z else lambda z: (z % 1 == 0) | (z == 0.5) | np.isin(z, values["z0"])))
     if plot:

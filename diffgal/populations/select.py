@@ -138,10 +138,9 @@ def select(
         options = {"volume_column": volume_column, "cosmo": found.model.cosmo, **reading}
         job.read(iter_catalog(catalog, **options), where, show)
         slices = survey.slices(job.redshifts, found.model.cosmo)
-        found.model.require_redshifts(z0, slices.edges)
         totals, sample = job.weigh(slices, show)
         if not force:
-            check_counts(found.model.mass_function("observed"), *totals.upper_halves())
+            check_counts(target.galaxies.gsmf, *totals.upper_halves())
 
         table = totals.table(target, found.model.cosmo, force)
         table.meta = job.settings | _settings(found, link, sigma_ran) | {"log_mstar0": log_mstar0, "z0": z0}
@@ -162,14 +161,14 @@ def _target(log_mstar0: float, z0: float, found: Resolved) -> Target:
     if np.ndim(log_mstar0) or np.ndim(z0) or not 3 <= log_mstar0 <= 13:
         raise InputError(f"{mass} must be one log10 mass in Msun, such as 10.7, at one {keyword('z0')}")
     found.model.require_redshifts(z0)
-    observed = found.model.mass_function("observed")
-    log_n0 = float(observed.log_n(log_mstar0, z0))
+    target = Target(log_mstar0, z0, link=found.link, model=found.model, mass="observed")
+    log_n0 = float(target.galaxies.gsmf.log_n(log_mstar0, z0))
     if not np.isfinite(log_n0) or np.isnan(found.link.survival(log_n0, z0, z0)):
         raise InputError(
             f"log M* = {log_mstar0:g} at z = {z0:g} has log n = {log_n0:.2f}, and this link covers "
             f"{found.link.domain}; change {mass}, {keyword('z0')} or {keyword('link')}"
         )
-    return Target(log_mstar0, z0, observed, found.link, sigma_ran=found.model.scatter.ran)
+    return target
 
 
 def _settings(found: Resolved, link: Link | str | None, sigma_ran: Any) -> dict[str, Any]:

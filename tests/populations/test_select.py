@@ -163,9 +163,9 @@ FEW = (*TARGET, "--imf", "chabrier", "--z-edges", "0.9,1.4", "--volume", 1000)
 def test_carried_columns_keep_their_text(cli, suffix):
     outcome = cli("select", CASES / "text_ids.csv", *FEW, "-o", f"out.{suffix}")
     assert outcome.status == 0, outcome.err
-    source = list(csv.DictReader((CASES / "text_ids.csv").open(encoding="utf-8")))
+    source = list(csv.DictReader((CASES / "text_ids.csv").read_text("utf-8").splitlines()))
     if suffix == "csv":
-        written = list(csv.DictReader(Path("out.csv").open(encoding="utf-8")))
+        written = list(csv.DictReader(Path("out.csv").read_text("utf-8").splitlines()))
         assert [row.pop("formula") for row in written] == [f"'{row.pop('formula')}" for row in source]
         assert [{name: row[name] for name in source[0]} for row in written] == source
         return

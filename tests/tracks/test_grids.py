@@ -19,6 +19,7 @@ from diffgal.tracks.grids import formats as grid_formats
 from diffgal.tracks.grids import settings as grid_settings
 from diffgal.tracks.grids import store as grid_store
 from diffgal.tracks.grids.layout import Layout
+from diffgal.tracks.grids.store import GridStore
 
 MASSES, REDSHIFTS = np.linspace(9, 11.5, 11), np.array([0.0, 1.0, 2.0])
 FIT = Path(__file__).parents[1] / "inference" / "fit_v1.json"
@@ -235,3 +236,18 @@ def test_what_cannot_fit_is_refused_with_its_size(cli):
 def test_bad_requests(settings, cause):
     with pytest.raises(dg.InputError, match=cause):
         small_grid(**settings)
+
+
+@pytest.mark.parametrize("name", ["grid.zarr", "grid.nc"])
+def test_two_runs_on_one_grid_are_kept_apart(tmp_path, monkeypatch, name):
+    create, refusals = GridStore.create, []
+
+    def create_and_meet_another(store):
+        create(store)
+        with pytest.raises(dg.InputError, match="another run is writing") as refusal:
+            dg.track_grid([10.0], [1.0], path=tmp_path / name)
+        refusals.append(refusal)
+
+    monkeypatch.setattr(GridStore, "create", create_and_meet_another)
+    assert dg.track_grid([10.0], [1.0], path=tmp_path / name).valid.all() and refusals
+    assert [path.name for path in tmp_path.iterdir()] == [name]

@@ -10,6 +10,8 @@ import pytest
 import xarray
 from stores import contents
 
+from diffgal.io.formats.scratch import scratch_folder
+
 COMMAND = [
     sys.executable,
     "-m",
@@ -75,14 +77,21 @@ def test_several_devices_equal_one(start, alone, tmp_path):
     )
 
 
-def test_two_processes_equal_one(start, alone, tmp_path):
+def start_two(start, path):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = f"127.0.0.1:{spare.getsockname()[1]}"
     cluster = {"JAX_COORDINATOR_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
-    processes = [
-        start("-o", tmp_path / "grid.zarr", "--distributed", JAX_PROCESS_ID=i, **cluster) for i in "01"
-    ]
-    for process in processes:
+    return [start("-o", path, "--distributed", JAX_PROCESS_ID=i, **cluster) for i in "01"]
+
+
+def test_every_process_hears_that_another_run_has_the_grid(start, tmp_path):
+    with scratch_folder(tmp_path / "grid.zarr"):
+        for process in start_two(start, tmp_path / "grid.zarr"):
+            assert "another run is writing" in process.communicate(timeout=120)[1]
+
+
+def test_two_processes_equal_one(start, alone, tmp_path):
+    for process in start_two(start, tmp_path / "grid.zarr"):
         finish(process)
     assert contents(tmp_path / "grid.zarr") == contents(alone / "grid.zarr")
 

@@ -36,6 +36,16 @@ def size_in_words(size: float) -> str:
     return f"{size / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
 
 
+def check_disk(path: Path, points: int) -> None:
+    """Refuse, before its axes are made, a grid whose masses alone would fill the whole disk."""
+    folder = output_path(path).resolve().parent
+    if folder.is_dir() and 8 * points > (whole := shutil.disk_usage(folder).total):
+        raise InputError(
+            f"{path} needs over {size_in_words(8 * points)} for {points:.3g} points, and its whole disk "
+            f"holds {size_in_words(whole)}; ask for fewer points"
+        )
+
+
 class GridStore:
     """One job's output. Its folder holds the data, the job's record, and a mark for each block done."""
 
