@@ -18,7 +18,7 @@ def keyword(name: str, value: Any = None, *, flag: str | None = None) -> str:
 
     Args:
         name: The Python keyword. While a command runs, it is spelt as a flag, with hyphens.
-        value: An example or a remedy. A list is joined with commas for a command, and True is the bare flag.
+        value: An example or a remedy. For a command, a list or dict is joined, and True is the bare flag.
         flag: The command line's spelling, where that is not the keyword's.
 
     >>> keyword("z_edges", [1, 2]), keyword("imf", "kroupa"), keyword("z_column")
@@ -32,6 +32,7 @@ def keyword(name: str, value: Any = None, *, flag: str | None = None) -> str:
     flag = flag or f"--{name.replace('_', '-')}"
     if value is None or value is True:
         return flag
+    value = [f"{key}={item}" for key, item in value.items()] if isinstance(value, dict) else value
     text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     return f"{flag} {shlex.quote(text)}"
 

@@ -23,7 +23,6 @@ _OPTIONS: Options = SHARED | {
     "z_column": (str, "NAME", "The redshifts; by default found by name."),
     "mass_column": (str, "NAME", "The stellar masses; by default found by name."),
     "mass_scale": (str, "SCALE", "log or linear; by default from the name, unit and values."),
-    "mass_unit": (str, "UNIT", "The masses' unit, such as '1e10 Msun' or Msun/h; by default the file's."),
     "error_columns": (str, "NAMES", "The masses' error, or lower,upper, or none; by default found by name."),
     "interval_columns": (str, "NAMES", "Instead, the ends of their 68% interval."),
 }

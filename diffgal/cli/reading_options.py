@@ -14,6 +14,7 @@ SHARED: Options = {
     "imf": (str, "NAME", "chabrier, kroupa or salpeter, for tables that don't state theirs."),
     "h": (float, "H", "H0/100, for tables that don't state theirs."),
     "omega_m": (float, "OM", "Matter density, for tables that don't state theirs."),
+    "mass_unit": (str, "UNIT", "The masses' unit, such as '1e10 Msun' or Msun/h; by default the file's."),
     "missing": (str, "LIST", "Numbers that mean no value, besides -99, -999 and their like: -1,0."),
     "part": (str, "NAME", "The FITS extension or HDF5 path, in a file of several tables."),
 }

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from diffgal.cli import table_options as reading
-from diffgal.cli.common import PlotOption, check_plot, draw, say
-from diffgal.errors import InputError
+from diffgal.cli.common import PlotOption, check_plot, draw, option, say
 from diffgal.io.formats.atomic import check_output
 from diffgal.io.formats.suffixes import TABLE_SUFFIXES
 from diffgal.text import printable
@@ -21,6 +20,9 @@ _DECIMALS = {"z_min": "g", "z_max": "g", "count": "g", "volume": ".4g"}
 @reading.with_options
 def command(
     sources: reading.Sources = None,
+    model: Annotated[
+        str | None, option("NAME|FILE", "A model, fit or posterior whose cosmology to convert to.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write .ecsv, .csv or .fits.")
     ] = None,
@@ -33,10 +35,8 @@ def command(
 
     if output:
         check_output(output, TABLE_SUFFIXES)
-        if any(output.resolve() == Path(source).resolve() for source in sources or ()):
-            raise InputError(f"{output} is an input, whose published values would be lost; choose another -o")
     check_plot(plot)
-    data = reading.read_sources(sources, **options)
+    data = reading.read_sources(sources, model=model, **options)
     for line in _summary(data):
         say(line)
     if output:

@@ -37,18 +37,21 @@ _OPTIONS: Options = SHARED | {
     "survey": (str, "NAME", "Make the files one survey; by default each is its own."),
     "bin_width": (float, "DEX", "Full width of the mass bins; by default their spacing."),
     "phi_scale": (float, "FACTOR", "The densities' unit in Mpc^-3 dex^-1, such as 1e-4."),
-    "zero_errors": (str, "HOW", "skip rows with a zero error, or take a zero lower error as unbounded."),
+    "phi_unit": (str, "UNIT", "Instead, their whole unit, such as '1e-4 h3 Mpc-3'."),
+    "log_phi_err": (float, "DEX", "One error for all the bins, of tables that give none."),
+    "volume": (float, "MPC3", "Instead, the volume that gives their Poisson errors."),
+    "zero_errors": (str, "HOW", "Rows with a zero error: skip, unbounded (below) or limit (an upper one)."),
 }
 
 
 with_options = declaring(_OPTIONS)
 
 
-def read_sources(sources: Sequence[str] | None, part: str | None, **options: Any) -> "Measurements":
+def read_sources(sources: Sequence[str] | None, **options: Any) -> "Measurements":
     """Read a command line's sources under its reading options, and print the notes to standard error."""
     from diffgal.io.measurements.tables import read_gsmf
 
-    data = read_gsmf(list(sources or ()), extension=part, **options)
+    data = read_gsmf(list(sources or ()), **options)
     for line in data.notes:
         note(line)
     if count := len(data.skipped):

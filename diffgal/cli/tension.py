@@ -142,13 +142,12 @@ def _chosen_rows(
     read: "Catalog", name: str, where: list[str], edges: np.ndarray | None, log_mstar_min: float
 ) -> np.ndarray:
     from diffgal.extremes.tension import MAX_GALAXIES
-    from diffgal.io.row_filter import parse_conditions, rows_where
     from diffgal.populations.slices import slice_index
 
     kept = np.ones(len(read), bool)
     cuts = {
         "have no usable redshift or mass": read.valid,
-        "fail --where": rows_where(read.table, parse_conditions(where), name),
+        "fail --where": read.passing(where),
         "are outside --z-edges": kept.copy() if edges is None else slice_index(read.z, edges) >= 0,
         "are below --log-mstar-min": read.log_mstar >= log_mstar_min,
     }

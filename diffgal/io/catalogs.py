@@ -1,25 +1,25 @@
 """Read a galaxy catalogue: each row's redshift and stellar mass, beside every column as it came."""
 
-import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from astropy.table import Table
 
-from diffgal.cosmology import Cosmology
-from diffgal.errors import InputError, known_name
-from diffgal.io import catalog_columns as find
-from diffgal.io.formats.cells import SENTINELS, column_named, numbers, words
-from diffgal.io.formats.metadata import describe, plain, stated_values
-from diffgal.io.formats.raw_tables import iter_table, read_table, source_name
-from diffgal.io.measurements.layouts import checked
-from diffgal.io.row_filter import parse_conditions, rows_where
-from diffgal.mass_functions.conventions import IMF_MASS_FACTORS, cosmology_shifts, imf_name, imf_shift
+from diffgal.cosmology import Cosmology, as_cosmology
+from diffgal.errors import InputError, keyword, known_name
+from diffgal.io.catalog_errors import KEYWORDS, MassErrors, mass_errors, naming
+from diffgal.io.columns import MASS_NAMES, MASS_STEMS, REDSHIFT_NAMES, Columns, ErrorColumns
+from diffgal.io.formats.chunks import WHOLE, Chunk, Chunking
+from diffgal.io.formats.raw_tables import read_chunks, source_name
+from diffgal.io.formats.units import parse_heading
+from diffgal.io.masses import MassRemedies, MassScale, mass_scale
+from diffgal.io.missing import MissingValues
+from diffgal.io.row_filter import rows_where
+from diffgal.io.statements import FACTS, OMEGA_M_IF_UNKNOWN, agree, checked, items
+from diffgal.mass_functions.conventions import cosmology_shifts, imf_name, imf_shift
 
 MAX_CATALOG_BYTES = 2_000_000_000
 MAX_REDSHIFT = 30.0
@@ -28,27 +28,24 @@ MAX_REDSHIFT = 30.0
 PROBLEMS = ("usable", "no redshift", "no mass", "no volume")
 
 _LOG_MASS_RANGE = (1.0, 14.0)
+_EXAMPLES = {"imf": "chabrier", "h": 0.7, "omega_m": 0.3, "missing": -1, "mass_unit": "1e10 Msun"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Catalog:
     """A catalogue, or a chunk of one. Every array is float64 of shape (rows,), except `problem`.
 
     Attributes:
-        table: Every input row and column, in order and unconverted.
         z: Redshift; NaN where `valid` is false.
         log_mstar: Observed mass, log10 Msun, Chabrier; NaN where `valid` is false.
         log_mstar_err_lo, log_mstar_err_hi: Offsets in dex, NaN where not given. The lower one is inf where
-            a linear interval reaches zero.
+            a linear interval reaches zero, and one is 0 where the mass lies outside its interval.
         volume: Each galaxy's comoving volume, Mpc^3, or None where no column was named.
-        problem: An index into `PROBLEMS`, int8. Masked, NaN, -99 and impossible values count as none.
+        problem: An index into `PROBLEMS`, int8. Missing and impossible values count as none.
         settings: How it was read: z_column, mass_column, mass_scale, imf, and the like.
-        notes: One line for each thing that was found or assumed.
-        name: What messages call the source.
-        files: Every file that was opened to read it, which no output may replace.
     """
 
-    table: Table
+    columns: Columns
     z: np.ndarray
     log_mstar: np.ndarray
     log_mstar_err_lo: np.ndarray
@@ -56,12 +53,23 @@ class Catalog:
     volume: np.ndarray | None
     problem: np.ndarray
     settings: dict[str, Any]
-    notes: tuple[str, ...]
-    name: str
-    files: tuple[Path, ...]
 
     def __len__(self) -> int:
         return len(self.z)
+
+    def __repr__(self) -> str:
+        z = f" at z = {np.nanmin(self.z):g} to {np.nanmax(self.z):g}" if self.valid.any() else ""
+        return f"<Catalog of {self.name}: {len(self)} rows, {self.valid.sum()} usable{z}>"
+
+    @property
+    def name(self) -> str:
+        """What messages call the source."""
+        return self.columns.where
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """One line for each thing that was found or assumed. `numbers` and `passing` may add to them."""
+        return tuple(self.columns.notes)
 
     @property
     def valid(self) -> np.ndarray:
@@ -69,32 +77,35 @@ class Catalog:
         return self.problem == 0
 
     @property
+    def table(self) -> Table:
+        """Every input row and column, in order and unconverted."""
+        return self.columns.chunk.table
+
+    @property
     def arrow(self) -> pa.Table:
-        """Every input row and column, with blanks as nulls and arrays as fixed-size lists.
+        """The same, with blanks as nulls and arrays as lists.
 
         A plain text file's columns are typed chunk by chunk, so integers may give way to floats or text.
         """
-        return pa.table({name: pa.array(column.tolist()) for name, column in self.table.columns.items()})
+        return self.columns.chunk.arrow
 
     @property
     def text(self) -> pa.Table | None:
         """A text file's cells as they were typed, null where empty: what to write to CSV. Else None."""
-        return None
+        return self.columns.chunk.text
 
     @property
     def description(self) -> dict[str, Any]:
         """The table's metadata, and its columns' types, units and descriptions, as `describe` gives them."""
-        return describe(self.table)
+        return self.columns.chunk.description
 
     def numbers(self, column: str) -> np.ndarray:
         """Any column as float64, NaN where it is missing. Use this, and not `table`, to compute with one."""
-        values = numbers(self.table[column_named(self.table, column, self.name)], self.name)
-        return np.where(np.isin(values, SENTINELS), np.nan, values)
+        return self.columns.numbers(self.columns.named(column))
 
     def passing(self, where: str | Sequence[str] | None) -> np.ndarray:
         """True for the rows that meet every test, such as "use & z > 2". A missing value meets none."""
-        tests = [where] if isinstance(where, str) else where or ()
-        return rows_where(self.table, parse_conditions(tests), self.name)
+        return rows_where(self.columns, where)
 
 
 def read_catalog(source: Any, *, part: str | int | None = None, **options: Any) -> Catalog:
@@ -107,17 +118,19 @@ def read_catalog(source: Any, *, part: str | int | None = None, **options: Any) 
     Keyword Args:
         z_column, mass_column: Found by name unless given. Two candidates are refused.
         mass_scale: "log" or "linear"; by default the one reading that gives galaxies' masses.
-        imf: The masses' IMF. By default the file's own word; a file that states none is refused, unless
-            `default_imf` is given.
-        h, omega_m, cosmo: With `h`, masses and volumes are converted from (h, omega_m), where omega_m is 0.3
-            by default, to `cosmo`. Without it they are taken as they stand.
-        error_columns: One column, or the lower and upper, of offsets from the mass.
+        mass_unit: Such as "1e10 Msun" or "Msun/h"; by default the file's, or Msun.
+        imf: The masses' IMF, if the file states none. With neither, it is refused or is `default_imf`.
+        h, omega_m, cosmo: With an h, from the file or given, masses and volumes are converted from
+            (h, omega_m), where omega_m is 0.3 by default, to `cosmo`. Without one they stand as they are.
+        error_columns: One column, or the lower and upper, of offsets from the mass; or "none".
         interval_columns: The lower and upper ends of the mass's 68% interval instead. With neither, columns
-            named after the mass's (mass_err, masslo and masshi, l68_lmass and u68_lmass, ...) are used.
+            named after the mass's (mass_err, e_ and E_, _16 and _84, l68_ and u68_, ...) are used.
         volume_column: Each galaxy's own comoving volume, Mpc^3 unless the column has a unit.
+        missing: Numbers that mean no value, besides -99, -999 and their like.
     """
     reader = _Reader(source_name(source), **options)
-    return reader.read(read_table(source, part=part, max_bytes=MAX_CATALOG_BYTES))
+    (chunk,) = read_chunks(source, part, WHOLE, MAX_CATALOG_BYTES)
+    return reader.read(chunk)
 
 
 def iter_catalog(
@@ -125,15 +138,10 @@ def iter_catalog(
 ) -> Iterator[Catalog]:
     """As `read_catalog`, in one or more chunks of up to `rows` rows (by default 2 million cells).
 
-    A note comes once, with the chunk that gave rise to it. `chunk.arrow` and `chunk.text` are the quick way to
-    carry its columns: `chunk.table` is made from them only when it is asked for.
+    A note comes once, with the chunk that gave rise to it. `chunk.arrow` and `chunk.text` are the quick way
+    to carry its columns: `chunk.table` is made from them only when it is asked for.
     """
-    reader = _Reader(source_name(source), **options)
-    return map(reader.read, iter_table(source, part=part, rows=rows))
-
-
-def _names(columns: str | Sequence[str] | None) -> list[str]:
-    return [name.strip() for name in columns.split(",")] if isinstance(columns, str) else list(columns or ())
+    return map(_Reader(source_name(source), **options).read, read_chunks(source, part, Chunking(rows)))
 
 
 @dataclass
@@ -145,7 +153,6 @@ class _Reader:
     mass_column: str | None = None
     mass_scale: str | None = None
     mass_unit: str | None = None
-    missing: Any = None
     imf: str | None = None
     default_imf: str | None = None
     h: float | None = None
@@ -154,161 +161,195 @@ class _Reader:
     error_columns: str | Sequence[str] | None = None
     interval_columns: str | Sequence[str] | None = None
     volume_column: str | None = None
+    missing: Any = None
     settings: dict[str, Any] = field(init=False, default_factory=dict)
-    notes: list[str] = field(init=False, default_factory=list)
-    worded: set[str] = field(init=False, default_factory=set)
+    scale: MassScale | None = field(init=False, default=None)
+    error_names: ErrorColumns | None = field(init=False, default=None)
+    errors: MassErrors | None = field(init=False, default=None)
+    told: set[str] = field(init=False, default_factory=set)
     rows_read: int = field(init=False, default=0)
 
     def __post_init__(self) -> None:
-        checked({"imf": self.imf, "h": self.h, "omega_m": self.omega_m}, "option")
-        if self.omega_m is not None and self.h is None:
-            raise InputError("--omega-m needs --h: give the catalogue's Hubble constant too")
-        if self.mass_scale is not None:
-            self.mass_scale = known_name(self.mass_scale, ("log", "linear"), "mass scale")
-        offsets, ends = _names(self.error_columns), _names(self.interval_columns)
-        if (offsets and ends) or len(offsets) > 2 or len(ends) not in (0, 2):
+        self.given = checked({key: getattr(self, key) for key in FACTS}, FACTS)
+        self.markers, self.wanted = MissingValues(), as_cosmology(self.cosmo)
+        self.is_log = (
+            self.mass_scale and known_name(self.mass_scale, ("log", "linear"), "mass scale") == "log"
+        )
+        self.offsets, self.ends = items(self.error_columns or []), items(self.interval_columns or [])
+        if (self.offsets and self.ends) or len(self.offsets) > 2 or len(self.ends) not in (0, 2):
             raise InputError(
-                "give either one or two error columns, or the two ends of an interval, lower first"
+                f"give one or two names as {keyword('error_columns')}, or two as "
+                f"{keyword('interval_columns')}, the lower first"
             )
 
-    def read(self, table: Table) -> Catalog:
+    def read(self, chunk: Chunk) -> Catalog:
+        table = Columns(chunk, self.where, self.markers, self.rows_read + 1)
+        for line in chunk.notes:
+            self.note(table, line, line)
         if not self.settings:
-            self.settings = {
-                "z_column": find.redshift_column(table, self.z_column, self.where),
-                "mass_column": find.mass_column(table, self.mass_column, self.where),
-                "imf": self.choose_imf(table),
-                **({} if self.h is None else {"h": self.h, "omega_m": self.omega_m or 0.3}),
-            }
-        z, masses = (self.numbers(table, self.settings[key]) for key in ("z_column", "mass_column"))
-        if "mass_scale" not in self.settings:
-            self.choose_scale(table, z, masses)
-        log_mass = self.logarithm(table, masses)
-        below, above = self.errors(table, masses, log_mass)
+            self.choose(table)
+        elif chunk.remarks and (facts := self.facts(table)) != {key: self.settings.get(key) for key in facts}:
+            raise InputError(f"{self.where} states its IMF, h or unit below its first rows; move that above")
+        chunk.measured |= {z_name := self.settings["z_column"], mass_name := self.settings["mass_column"]}
+        z = self.markers.without_zeros(z_name, self.numbers(table, z_name), table.notes)
+        masses = self.numbers(table, mass_name)
+        self.scale = self.scale or self.choose_scale(table, z)
+        log_mass = self.scale.log_mass(masses) if self.scale else masses * np.nan
         volume = self.volumes(table)
         lacking = [
             ~((z >= 0) & (z <= MAX_REDSHIFT)),
             ~((log_mass >= _LOG_MASS_RANGE[0]) & (log_mass <= _LOG_MASS_RANGE[1])),
             np.zeros(len(z), bool) if volume is None else ~((volume > 0) & np.isfinite(volume)),
         ]
-        problem = np.select(lacking, [1, 2, 3], 0).astype(np.int8)
-        z, log_mass, below, above = (np.where(problem, np.nan, x) for x in (z, log_mass, below, above))
+        problem = np.select(lacking, np.int8([1, 2, 3]), np.int8(0))
+        z, log_mass = np.where(problem, np.nan, z), np.where(problem, np.nan, log_mass)
+        below, above = self.mass_errors(table, log_mass)
         mass_shift, phi_shift = self.shifts(z)
         log_mass += imf_shift(self.settings["imf"]) + mass_shift
         volume = None if volume is None else np.where(problem, np.nan, volume * 10**-phi_shift)
-        notes, self.notes = tuple(self.notes), []
-        self.rows_read += len(table)
-        return Catalog(
-            table,
-            z,
-            log_mass,
-            below,
-            above,
-            volume,
-            problem,
-            dict(self.settings),
-            notes,
-            self.where,
-            (Path(self.where).expanduser(),),
+        self.rows_read += len(chunk)
+        return Catalog(table, z, log_mass, below, above, volume, problem, dict(self.settings))
+
+    def note(self, table: Columns, topic: str, line: str) -> None:
+        if topic not in self.told:
+            self.told.add(topic)
+            table.notes.append(line)
+
+    def numbers(self, table: Columns, name: str) -> np.ndarray:
+        for row in np.flatnonzero(table.words(name))[:1]:
+            self.note(table, name, f"{table.cell(name, row)} is not a number; such cells count as missing")
+        return table.numbers(name)
+
+    def facts(self, table: Columns) -> dict[str, Any]:
+        """The IMF, cosmology and so on, from the file and the user, who must agree."""
+        facts = dict(self.given)
+        for key, read in FACTS.items():
+            remedy = None if key in facts else f"give it, as in {keyword(key, _EXAMPLES[key])}"
+            if (stated := table.statements.value(key, read, remedy)) is None:
+                continue
+            if key == "missing":
+                stated = sorted({*stated, *facts.get(key, ())})
+            elif key in facts and not agree(stated, facts[key]):
+                raise InputError(
+                    f"{self.where} states its own {key} ({stated}), which {keyword(key)} contradicts; drop "
+                    "that, or correct the file"
+                )
+            facts[key] = stated
+        return facts
+
+    def choose(self, table: Columns) -> None:
+        facts = self.facts(table)
+        self.markers.given = facts.get("missing", [])
+        if "h" in facts:
+            facts.setdefault("omega_m", OMEGA_M_IF_UNKNOWN)
+        elif "omega_m" in facts:
+            raise InputError(f"{self.where}: omega_m needs the Hubble constant too; give {keyword('h', 0.7)}")
+        z = self.column(table, "z_column", self.redshift_candidates(table), "redshift", "redsh|^z|z$")
+        mass = self.column(
+            table, "mass_column", table.matching(MASS_NAMES), "stellar mass", "mass|star|^l?o?gm"
         )
+        if "imf" not in facts:
+            if self.default_imf is None:
+                choices = f"{keyword('imf', 'chabrier')}, kroupa or salpeter"
+                raise InputError(f"{self.where} does not state its IMF; give {choices}")
+            facts["imf"] = imf_name(self.default_imf)
+            table.notes.append(f"no IMF is stated, so {facts['imf']} is assumed ({keyword('imf')} sets it)")
+        self.settings = {"z_column": z, "mass_column": mass} | facts
+        self.choose_errors(table, mass)
 
-    def numbers(self, table: Table, name: str) -> np.ndarray:
-        values = numbers(table[name], self.where, first_row=self.rows_read + 1)
-        if name not in self.worded and (rows := np.flatnonzero(words(table[name], values))).size:
-            self.worded.add(name)
-            cell, row = str(table[name][rows[0]]), self.rows_read + 1 + rows[0]
-            self.notes.append(f"row {row}: {name} = {cell!r} is not a number; such cells count as missing")
-        return values
-
-    def choose_imf(self, table: Table) -> str:
-        values = stated_values(table)
-        stated = values.get("imf") or values.get("stellarimf")
-        text = json.dumps(plain(table.meta))
-        mentioned = [name for name in IMF_MASS_FACTORS if re.search(name, text, re.IGNORECASE)]
-        if self.imf is not None:
-            if stated and imf_name(self.imf).lower() not in str(stated).lower():
-                self.notes.append(f"{self.where} states the IMF {stated}, which --imf overrides")
-            return imf_name(self.imf)
-        if stated:
-            try:
-                return imf_name(stated)
-            except InputError as error:
-                raise InputError(f"{self.where}: {error}; give --imf") from None
-        if len(mentioned) == 1:
-            self.notes.append(
-                f"the IMF is taken as {mentioned[0]}, which the header mentions (--imf sets it)"
+    def column(self, table: Columns, option: str, found: list[str], what: str, likely: str) -> str:
+        if (given := getattr(self, option)) is not None:
+            return table.named(given)
+        if not found:
+            names = table.likely(likely)
+            raise InputError(
+                f"{self.where}: no column is named as a {what}; give {keyword(option)} "
+                f"(columns: {', '.join(names)}{', ...' * (len(names) < len(table.chunk.names))})"
             )
-            return mentioned[0]
-        if self.default_imf is None or mentioned:
-            raise InputError(f"{self.where} does not state its IMF; give --imf chabrier, kroupa or salpeter")
-        self.notes.append(f"no IMF is stated, so {imf_name(self.default_imf)} is assumed (--imf sets it)")
-        return imf_name(self.default_imf)
+        return str(table.only(found, f"the {what}", keyword(option, found[-1])))
 
-    def choose_scale(self, table: Table, z: np.ndarray, masses: np.ndarray) -> None:
-        z_name, mass = self.settings["z_column"], self.settings["mass_column"]
-        is_log = find.holds_logarithms(table[mass], masses, self.mass_scale, self.where)
-        if is_log is None:
-            return
+    def redshift_candidates(self, table: Columns) -> list[str]:
+        """A plain `z` is preferred to `z_phot` and its like, unless it is a metallicity or a magnitude."""
+        found, plain = table.matching(REDSHIFT_NAMES), table.matching("z|redshift")
+        if self.z_column is not None or len(plain) != 1 or len(found) == 1:
+            return sorted(found, key=lambda name: name not in plain)
+        z, others = table.numbers(plain[0]), [name for name in found if name not in plain]
+        gaps = [_gap(z, other) for other in map(table.numbers, others)]
+        return plain if min((gap for gap in gaps if gap is not None), default=0) < 0.3 else plain + others
+
+    def choose_scale(self, table: Columns, z: np.ndarray) -> MassScale | None:
+        z_name, mass, stated = self.settings["z_column"], self.settings["mass_column"], self.settings.get
+        remedies = MassRemedies(
+            f"{keyword('mass_unit', '1e10 Msun')}, Msun/h or Msun",
+            keyword("mass_scale", "log"),
+            keyword("mass_scale", "linear"),
+        )
+        is_log = None if self.mass_scale is None else bool(self.is_log)
+        if (scale := mass_scale(table, mass, is_log, stated("mass_unit"), stated("h"), remedies)) is None:
+            return None
         # A column called z may be a magnitude or a coordinate. 99 is a way to write none.
         plausible = z[(z >= 0) & (np.abs(z - 99.5) > 0.6)]
         if self.z_column is None and len(plausible) and np.median(plausible) > 18:
             raise InputError(
                 f"{self.where}: column {z_name!r} is typically {np.median(plausible):.3g}, so may be no "
-                "redshift; give --z-column"
+                f"redshift; give {keyword('z_column')} (columns: {', '.join(table.likely('redsh|^z|z$'))})"
             )
-        given = _names(self.error_columns) or _names(self.interval_columns)
-        errors, bounds = (
-            [column_named(table, name, self.where) for name in given],
-            bool(self.interval_columns),
+        self.settings["mass_scale"] = "log" if scale.log else "linear"
+        unit = "log10 " * scale.log + f"{scale.factor:.4g} " * (scale.factor != 1) + "Msun"
+        cosmology = f", converted from h = {stated('h'):g}" if stated("h") else ""
+        table.notes.append(
+            f"redshifts are from {z_name!r}, and masses from {mass!r} ({unit}, {stated('imf')}{cosmology})"
         )
-        if not given:
-            errors, bounds = find.error_columns(table, mass, is_log, self.where)
-        self.settings["mass_scale"] = "log" if is_log else "linear"
-        self.settings |= {"interval_columns" if bounds else "error_columns": errors} if errors else {}
-        unit = "log10 Msun" if is_log else "Msun"
-        self.notes.append(
-            f"redshifts are from {z_name!r}, and masses from {mass!r} ({unit}, {self.settings['imf']})"
-        )
+        return scale
 
-    @np.errstate(divide="ignore", invalid="ignore")
-    def logarithm(self, table: Table, masses: np.ndarray) -> np.ndarray:
-        offset = np.log10(find.mass_unit(table[self.settings["mass_column"]], self.where))
-        return offset + (masses if self.settings.get("mass_scale") == "log" else np.log10(masses))
+    def choose_errors(self, table: Columns, mass: str) -> None:
+        if given := self.offsets or self.ends:
+            if given != ["none"]:
+                kind = "bounds" if self.ends else "offsets"
+                self.error_names = ErrorColumns(table.named(given[0]), table.named(given[-1]), kind)
+            return
+        # Errors that are named after another mass are that one's.
+        aliases = MASS_STEMS if set(table.matching(MASS_NAMES)) <= {mass} else []
+        found = table.errors(mass, aliases, naming)
+        self.error_names, used = found, (mass, found.low, found.high) if found else (mass,)
+        if unused := [n for n in table.error_like([parse_heading(mass).stem, *MASS_STEMS]) if n not in used]:
+            table.notes.append(
+                f"columns that look like errors but are not used: {', '.join(unused[:12])} "
+                f"({keyword('error_columns')} or {keyword('interval_columns')} chooses them)"
+            )
 
-    def errors(self, table: Table, masses: np.ndarray, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        names = self.settings.get("interval_columns") or self.settings.get("error_columns")
-        if not names:
-            return np.full(len(table), np.nan), np.full(len(table), np.nan)
-        low, high = self.numbers(table, names[0]), self.numbers(table, names[-1])
-        linear = self.settings["mass_scale"] == "linear"
-        if "error_columns" in self.settings:
-            # Lower errors are often written with their sign; -1 and -99 beside a like upper one mean none.
-            low = np.where((high > 0) & (low != -99), np.abs(low), np.nan)
-            # Beside linear masses, errors of a millionth of the mass can only be in dex.
-            in_dex = (high < 1e-6 * masses) | (not linear)
-            ends = (np.maximum(masses - low, 0), masses + high)
-        else:
-            in_dex, ends = np.zeros(len(table), bool), (low, high)
-        with np.errstate(invalid="ignore"):
-            below = np.where(in_dex, low, log_mass - self.logarithm(table, ends[0]))
-            above = np.where(in_dex, high, self.logarithm(table, ends[1]) - log_mass)
-        known = (below >= 0) & (above >= 0) & (above < 9) & ((below < 9) | linear)
-        return np.where(known, below, np.nan), np.where(known, above, np.nan)
+    def mass_errors(self, table: Columns, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.error_names and self.scale and not self.errors:
+            self.errors = mass_errors(table, self.error_names, log_mass, self.scale, self.settings.get("h"))
+            if self.errors:
+                self.settings[KEYWORDS[self.errors.columns.kind]] = names = [
+                    self.error_names.low,
+                    self.error_names.high,
+                ]
+                table.notes.append(f"the masses' errors are from {' and '.join(dict.fromkeys(names))}")
+        if not self.errors:
+            return np.full(len(log_mass), np.nan), np.full(len(log_mass), np.nan)
+        return self.errors.offsets(table, log_mass)
 
-    def volumes(self, table: Table) -> np.ndarray | None:
+    def volumes(self, table: Columns) -> np.ndarray | None:
         if self.volume_column is None:
             return None
-        name = self.settings["volume_column"] = column_named(table, self.volume_column, self.where)
-        unit = table[name].unit
-        if unit is not None and not unit.is_equivalent("Mpc3"):
-            raise InputError(f"{self.where}: column {name!r} is in {unit}, not Mpc3; convert it, or its unit")
-        return self.numbers(table, name) * (1 if unit is None else unit.to("Mpc3"))
+        name = self.settings["volume_column"] = table.named(self.volume_column)
+        return table.numbers(name, piles=False) * table.factor(name, "Mpc3", self.settings.get("h"))
 
     def shifts(self, z: np.ndarray) -> tuple[Any, Any]:
         """What the change of cosmology adds to log mass and to log density, in dex."""
-        if self.h is None:
+        if "h" not in self.settings:
             return 0.0, 0.0
-        cosmo = Cosmology() if self.cosmo is None else self.cosmo
         nodes = np.expm1(np.linspace(0, np.log1p(MAX_REDSHIFT), 500))
         published = (self.settings["h"], self.settings["omega_m"])
-        mass, phi = cosmology_shifts(nodes, nodes, published, (float(cosmo.h), float(cosmo.omega_m)))
-        return np.interp(z, nodes, mass), np.interp(z, nodes, phi)
+        mass, phi = cosmology_shifts(
+            nodes, nodes, published, (float(self.wanted.h), float(self.wanted.omega_m))
+        )
+        return np.interp(z, nodes, mass), 0.0 if self.volume_column is None else np.interp(z, nodes, phi)
+
+
+def _gap(z: np.ndarray, other: np.ndarray) -> float | None:
+    """The typical ratio of two columns of redshifts, in dex; None if no row has both."""
+    both = (z > 0) & (other > 0)
+    return float(np.median(np.abs(np.log10(z[both] / other[both])))) if both.any() else None

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from astropy.table import Column, Table
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from diffgal.errors import InputError
-from diffgal.io.formats.cells import NUMBER, column_named, flags, numbers, texts
+from diffgal.errors import InputError, keyword
+from diffgal.io.columns import Columns
+from diffgal.io.formats.cells import NUMBER
 
 _COMPARISONS = {
     "==": operator.eq,
@@ -40,50 +42,38 @@ class Condition:
     sign: str
     value: str
 
-    def holds(self, table: Table, where: str) -> np.ndarray:
-        """For each row. A blank cell meets no condition."""
-        column = table[column_named(table, self.column, where)]
-        compare, word = _COMPARISONS[self.sign], self.value.lower()
-        if column.ndim != 1:
-            raise InputError(f"{where}: column {column.name!r} holds arrays, so --where can't test it")
-        present = ~np.ma.getmaskarray(column)
+    def holds(self, table: Columns) -> np.ndarray:
+        """For each row. A missing value meets no condition, unless the test names its very marker."""
+        name, compare, word = table.named(self.column), _COMPARISONS[self.sign], self.value.lower()
+        cells, is_equality = table.cells(name), compare in (operator.eq, operator.ne)
+        is_text = not pa.types.is_primitive(cells.type)
         if word in ("true", "false"):
-            truths = _truths(column, where)
-            return present & ~np.isnan(truths) & compare(truths, word == "true")
-        if re.fullmatch(NUMBER, word):
-            if column.dtype.kind in "iu" and word.lstrip("+-").isdecimal():
-                # Long IDs would lose digits as floats.
-                return present & compare(np.asarray(column), int(word))
-            cells = numbers(column, where)
+            try:
+                values, value = table.flags(name), float(word == "true")
+            except InputError as error:
+                raise InputError(f"{error}; compare it, as in {keyword('where', f'{name} == 1')}") from None
+        # Long IDs would lose digits as floats.
+        elif re.fullmatch(NUMBER, word) and not (is_equality and re.fullmatch(r"-?\d{16,}", word)):
             # 0.1 in a float32 column is not the float64 0.1.
-            value = float(column.dtype.type(word)) if column.dtype.kind == "f" else float(word)
-            return ~np.isnan(cells) & compare(cells, value)
-        if present.any() and (column.dtype.kind in "biuf" or self.sign not in ("=", "==", "!=")):
-            raise InputError(f"--where: {column.name} {self.sign} needs a number, not {self.value}")
-        return present & compare(texts(column), _unquoted(self.value))
+            value = float(np.float32(word) if cells.type == pa.float32() else word)
+            values = np.where(table.stored_numbers(name) == value, value, table.numbers(name))
+        elif is_equality and (is_text or word.lstrip("-").isdecimal() or cells.null_count == len(cells)):
+            same = np.asarray(pc.equal(table.texts(name), _unquoted(self.value)))
+            return np.asarray(cells.is_valid()) & compare(same, True)
+        else:
+            raise InputError(f"{keyword('where')}: {name} {self.sign} needs a number, not {self.value}")
+        return ~np.isnan(values) & compare(values, value)
 
 
-def _truths(column: Column, where: str) -> np.ndarray:
-    if column.dtype.kind not in "biuf":
-        return flags(column, where)
-    cells = numbers(column, where)
-    if (odd := cells[(cells != 0) & (cells != 1) & ~np.isnan(cells)]).size:
-        raise InputError(
-            f"--where: column {column.name!r} holds {odd[0]:g}, so is not true or false; compare it, as in "
-            f"'{column.name} == 1'"
-        )
-    return cells
-
-
-def parse_conditions(expressions: Sequence[str]) -> list[Condition]:
+def parse_conditions(expressions: str | Sequence[str] | None) -> list[Condition]:
     """Each expression is `NAME`, `not NAME` or `NAME SIGN VALUE`, or several joined by `&` or `and`."""
     conditions = []
-    for expression in expressions:
+    for expression in [expressions] if isinstance(expressions, str) else expressions or ():
         rest = expression
         while True:
             if not (match := _CONDITION.match(rest)):
                 raise InputError(
-                    f"can't read --where {expression!r}; give NAME, 'not NAME', or NAME, one of "
+                    f"can't read {keyword('where', expression)}; give NAME, 'not NAME', or NAME, one of "
                     "== != < <= > >=, and a value; join them with &"
                 )
             if match["flag"]:
@@ -95,9 +85,9 @@ def parse_conditions(expressions: Sequence[str]) -> list[Condition]:
     return conditions
 
 
-def rows_where(table: Table, conditions: Sequence[Condition], where: str) -> np.ndarray:
+def rows_where(table: Columns, expressions: str | Sequence[str] | None) -> np.ndarray:
     """Where every condition holds."""
-    kept = np.ones(len(table), bool)
-    for condition in conditions:
-        kept &= condition.holds(table, where)
+    kept = np.ones(len(table.chunk), bool)
+    for condition in parse_conditions(expressions):
+        kept &= condition.holds(table)
     return kept

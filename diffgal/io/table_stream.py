@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from astropy.table import Column, Table
 
 from diffgal.io.formats.atomic import atomic_path, check_output
-from diffgal.io.formats.cells import from_arrow, from_utf8, to_utf8
+from diffgal.io.formats.cells import from_arrow, to_arrow
 from diffgal.io.formats.metadata import DESCRIPTION_KEY, describe, plain, restore, write_sidecar
 from diffgal.io.formats.records import write_fits, write_hdf5
 from diffgal.io.formats.spool import Spool, flattened, numpy_type
@@ -27,20 +27,6 @@ from diffgal.io.formats.text_rows import csv_header, text_rows
 _Chunk = tuple[dict[str, pa.Array], dict[str, pa.Array]]
 # They were true of the file that the rows came from.
 _STALE = ("CHECKSUM", "DATASUM")
-
-
-def to_arrow(column: Column) -> pa.Array:
-    """An astropy column, with its masked cells as nulls and its arrays as lists of a fixed size."""
-    values, mask = np.asarray(column).ravel(), np.ma.getmaskarray(column).ravel()
-    if values.dtype.kind in "biuf":
-        cells = pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), mask=mask)
-    else:
-        if values.dtype.kind != "U":
-            values = from_utf8(values) if values.dtype.kind == "S" else np.array(list(map(str, values)), str)
-        cells = pa.array(to_utf8(values), mask=mask).cast(pa.string())
-    for size in reversed(column.shape[1:]):
-        cells = pa.FixedSizeListArray.from_arrays(cells, size)
-    return cells
 
 
 def _arrow_table(table: Table) -> pa.Table:

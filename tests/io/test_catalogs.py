@@ -61,15 +61,15 @@ def test_cosmology_and_volumes():
 @pytest.mark.parametrize(
     ("columns", "options", "message"),
     [
-        ({"z": [1], "mass": [10]}, {"imf": None}, "does not state its IMF; give --imf"),
+        ({"z": [1], "mass": [10]}, {"imf": None}, "does not state its IMF; give imf='chabrier'"),
         ({"z_phot": [1], "z_spec": [1], "mass": [10]}, {}, "z_phot and z_spec could each be the redshift"),
-        ({"z": [1], "weight": [10]}, {}, "give --mass-column .columns: z, weight"),
+        ({"z": [1], "weight": [10]}, {}, "give mass_column .columns: z, weight"),
         ({"z": [1], "mass": [10]}, {"mass_column": "mas"}, "did you mean 'mass'"),
         ({"z": [24.5], "mass": [10]}, {}, "may be no redshift"),
         ({"z": [1], "mass": [0.7]}, {}, "typically 0.7"),
         ({"z": [1], "mass": [10]}, {"mass_scale": "linear"}, "no galaxy's mass in Msun"),
-        ({"z": [1], "mass": MaskedColumn([1e10], unit="m")}, {}, "not Msun"),
-        ({"z": [1], "mass": [10]}, {"omega_m": 0.3}, "needs --h"),
+        ({"z": [1], "mass": MaskedColumn([1e10], unit="m")}, {}, "from m to solMass"),
+        ({"z": [1], "mass": [10]}, {"omega_m": 0.3}, "needs the Hubble constant too; give h=0.7"),
     ],
 )
 def test_ambiguity_is_refused(columns, options, message):
@@ -119,7 +119,7 @@ def test_real_catalogues(shared_data):
     assert (len(subset), subset.valid.all(), subset.settings["imf"]) == (10025, True, "Chabrier")
     np.testing.assert_array_equal(subset.log_mstar, fast.log_mstar[subset.table["id"] - 1])
 
-    with pytest.raises(InputError, match="--imf"):
+    with pytest.raises(InputError, match="imf="):
         read_catalog(folder / "labbe2023.ecsv")
     labbe, table = (
         read_catalog(folder / "labbe2023.ecsv", imf="salpeter"),

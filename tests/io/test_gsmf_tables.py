@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diffgal.cosmology import Cosmology
-from diffgal.errors import InputError
+from diffgal.errors import InputError, naming_flags
 from diffgal.io.formats.suffixes import TABLE_SUFFIXES
 from diffgal.io.measurements.tables import MAX_ROWS, read_gsmf
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_name
@@ -217,23 +217,23 @@ def test_unusable_rows_are_named(read):
         (
             STATED + HEADER + ROWS[0] + "1,2,10,0.5,-2,0,0.1\n",
             {},
-            "row 2: log_phi_err_lo = 0.* --zero-errors",
+            "row 2: log_phi_err_lo = '0'.* --zero-errors",
         ),
-        (STATED + HEADER + "1,2,1e10,0.5,-2,.1,.1\n", {}, "row 1: .*--columns mstar=log_mstar"),
+        (STATED + HEADER + "1,2,1e10,0.5,-2,.1,.1\n", {}, "1e.10, .*--columns mstar=log_mstar"),
         (STATED + HEADER + "1,2,10,0.5,0.01,.1,.1\n", {}, "row 1: .*--columns phi=log_phi"),
         (STATED + HEADER.replace("log_phi,", "phi,") + ROWS[0], {}, "row 1: .*--columns log_phi=phi"),
         (STATED + "z,log_mstar,phi,phi_err\n1,9,155,39\n1,10,15,4\n", {}, "--phi-scale"),
         (
             STATED + "z,log_mstar,phi,phi_lo,phi_hi\n1,9,.1,.01,.01\n1,10,.1,.01,.01\n",
             {},
-            "no errors .*phi_lo, phi_hi",
+            "offsets or the ends",
         ),
         (STATED + HEADER + ROWS[0] + ROWS[0].replace("-2", "-3"), {}, "one bin two densities"),
         (STATED + HEADER, {}, "no rows"),
     ],
 )
 def test_ambiguity_is_refused_with_its_remedy(read, text, options, message):
-    with pytest.raises(InputError, match=message):
+    with naming_flags(), pytest.raises(InputError, match=message):
         read(text, **options)
 
 
@@ -306,7 +306,7 @@ def test_the_command_writes_what_it_reads_back(cli, suffix):
     assert cli("table", "-o", f"t{suffix}").status == 0
     assert_same(read_gsmf(f"t{suffix}"), read_gsmf(), atol=1e-9)
     assert read_gsmf(f"t{suffix}").surveys == read_gsmf().surveys
-    assert "is an input" in cli("table", f"t{suffix}", "-o", f"t{suffix}").err
+    assert "would replace the input" in cli("table", f"t{suffix}", "-o", f"t{suffix}").err
 
 
 def test_the_command_shows_draws_and_notes(cli, tmp_path):

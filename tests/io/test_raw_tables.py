@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from diffgal.errors import InputError
-from diffgal.io.formats.cells import numbers
+from diffgal.io.catalogs import read_catalog
 from diffgal.io.formats.raw_tables import iter_table, read_table
 
 CELLS = {"id": [1, 2, 3], "z": [0.5, 1.25, 2.0], "m": [9.5, 10.125, -99.0]}
@@ -131,7 +131,6 @@ def test_one_of_several_tables_must_be_chosen(tmp_path):
         ("a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4: 2 values"),
         ("1 2\n3 4 5\n6 7 8\n", "line 1: 2 values"),
         ('a,b\n1,2\n3,"x\n4,5\n', "never closed"),
-        ("a,a,b\n1,2,3\n", "two columns are called 'a'"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
         ("é,b\n1,2\n".encode("latin-1"), "UTF-8"),
         (b"PAR1 and no more", "damaged"),
@@ -151,8 +150,8 @@ def test_bad_files_get_one_line(tmp_path, text, message):
     "text", ['a,b\n"1,234",2\n"5,678",3\n', "a;b\n1,5;2\n2.5;3\n", "a;b\n1.234,5;2\n1;3\n"]
 )
 def test_a_comma_that_reads_two_ways_is_refused(tmp_path, text):
-    with pytest.raises(InputError, match=r"row 1: .* in column 'a' is ambiguous"):
-        numbers(read_table(saved(tmp_path, text))["a"], "t.txt")
+    with pytest.raises(InputError, match=r"row 1: a = .* is ambiguous"):
+        read_catalog(saved(tmp_path, text), z_column="a", mass_column="b", imf="kroupa")
 
 
 def test_the_size_limit_counts_decompressed_bytes(tmp_path):

@@ -44,10 +44,10 @@ def test_columns_may_be_named_by_a_setting(read):
 @pytest.mark.parametrize(
     ("term", "text", "message"),
     [
-        ("lensing", LENSING.replace("# halo_unit: Msun\n", ""), "lensing.halo_unit="),
+        ("lensing", LENSING.replace("# halo_unit: Msun\n", ""), "'lensing.halo_unit': "),
         ("lensing", LENSING.replace("# imf: Salpeter\n", ""), "does not give imf"),
         ("lensing", LENSING.replace("M200c", "200"), "definition"),
-        ("lensing", LENSING.replace("h: 0.7", "h: 70"), "h = 70 is out of range"),
+        ("lensing", LENSING.replace("h: 0.7", "h: 7"), "h: 7.0 is not a number from 0.4 to 1"),
         ("lensing", LENSING.replace("12.3,0.1", "12.3,"), "row 2: log_mhalo_err is missing"),
         ("lensing", COLOURED.replace("blue", "red"), "both colours"),
         ("lensing", COLOURED.replace("blue", "all"), "counts the red and blue rows again"),
@@ -55,7 +55,7 @@ def test_columns_may_be_named_by_a_setting(read):
         ("sigma_ran", "z,sigma,sigma_err,limit\n1,0.1,0.02,1\n", "does not give lower_limit"),
         ("sigma_ran", "z,sigma,sigma_err,lower_limit\n1,0.1,0.02,\n", "row 1: lower_limit is blank"),
         ("sigma_ran", "z,sigma,sigma_err,lower_limit\n", "no rows"),
-        ("mass_pairs", "z,log_mstar_1,log_mstar_2\n" + "1,1e10,2e10\n" * 30, "0 rows pass"),
+        ("mass_pairs", "z,log_mstar_1,log_mstar_2\n" + "-99,10,10.1\n" * 30, "0 of 30 rows pass"),
         ("bias", "z,log_mstar,bias,bias_err,imf,h\n9,9,10,1,kroupa,0.7\n", "bias.z_limit"),
     ],
 )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError
+from diffgal.io.term_fields import require_within
 from diffgal.numerics.arrays import as_float
 
 MAX_ROWS = 1000
@@ -25,11 +26,3 @@ def columns(name: str, **given: tuple[Any, tuple[float, float]]) -> list[np.ndar
     for (key, (_, limits)), array in zip(given.items(), arrays, strict=True):
         require_within(array, limits, name, key)
     return [np.array(array) for array in np.broadcast_arrays(*arrays)]
-
-
-def require_within(values: np.ndarray, limits: tuple[float, float], where: str, key: str) -> None:
-    """Refuse the first value that is missing or out of range, by its row."""
-    if (bad := np.flatnonzero(~((values >= limits[0]) & (values <= limits[1])))).size:
-        value = values[bad[0]]
-        fault = "is missing or no number" if np.isnan(value) else f"= {value:g} is out of range"
-        raise InputError(f"{where}, row {bad[0] + 1}: {key} {fault}; give {limits[0]:g} to {limits[1]:g}")

@@ -10,12 +10,14 @@ import numpy as np
 from jax import Array
 
 from diffgal.cosmology import Cosmology
+from diffgal.errors import InputError
 from diffgal.halos import HaloMassFunction
 from diffgal.halos.bias import halo_bias, host_bias
 from diffgal.inference.parameters.priors import Prior, lognormal, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
+from diffgal.io.term_fields import Fields
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import LN10, Numeric
 from diffgal.numerics.compilation import compiled
@@ -151,3 +153,23 @@ def _halo_series(cosmo: Cosmology, z: Numeric) -> Array:
     parts = jnp.stack([distinct, distinct * halo_bias(log_m, z, cosmo), (1 - distinct) * of_host])
     means = parts.reshape(3, len(z), len(x), -1) @ weights
     return jnp.einsum("px,qzx->qpz", np.linalg.inv(np.vander(x)), means)
+
+
+def read_term(fields: Fields, cosmo: Cosmology) -> GalaxyBias:
+    """From the bias by redshift and stellar mass threshold."""
+    # Which error is the lower is not known, and does not matter: they are averaged.
+    names = {"log_mstar": "logmstar_threshold", "bias_err_lo": "err_row3", "bias_err_hi": "err_row4"}
+    title = "Paquereau et al. (2025), whose biases come from halo-occupation fits"
+    fields.recognise(title, names, imf="Chabrier", h=0.7)
+    z, last = fields.numbers("z", REDSHIFTS), fields.number("z_limit", REDSHIFTS, 8.0)
+    log_mstar = fields.converted_log_mstar(STELLAR_MASSES, z, cosmo)
+    rows = np.array(
+        [z, log_mstar, fields.numbers("bias", (0.3, 50.0)), np.mean(fields.errors("bias", 50.0), 0)]
+    )
+    remedy = f"{fields.setting('z_limit', float(z.max()))} keeps them"
+    if (z > last).all():
+        raise InputError(f"{fields.where}: all its rows are beyond z = {last:g}; {remedy}")
+    if (z > last).any():
+        fields.notes.append(f"left out {np.sum(z > last)} rows beyond z = {last:g} ({remedy})")
+    rows, extra = rows[:, z <= last], fields.optional((0, 1), "floor", "shell_error", "calibration")
+    return GalaxyBias(*rows[:, np.lexsort(rows[1::-1])], **extra)

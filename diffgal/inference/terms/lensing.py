@@ -10,14 +10,16 @@ import numpy as np
 from jax import Array
 
 from diffgal.cosmology import Cosmology
-from diffgal.errors import InputError
+from diffgal.errors import InputError, known_name
 from diffgal.halos import HaloMassFunction
 from diffgal.halos.definitions import convert_mass, definition_name
 from diffgal.inference.parameters.priors import Prior, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
+from diffgal.io.term_fields import Fields
 from diffgal.mass_functions import MassFunction
+from diffgal.mass_functions.rp25 import PUBLISHED
 from diffgal.numerics.arrays import LN10, Numeric, finite
 from diffgal.numerics.compilation import compiled
 from diffgal.scatter import Scatter
@@ -30,6 +32,7 @@ HALO_MASSES = (10.0, 16.0)
 _LIGHTEST, _RAREST, _NODES = 9.5, -10.0, 160
 # The error in the log odds of being red, shared by all masses.
 _ODDS_ERROR = 0.5
+_COLOURS = {"red": 1, "quiescent": 1, "blue": -1, "star_forming": -1, "star-forming": -1, "all": 0}
 
 
 class LensingMasses(Term):
@@ -148,3 +151,65 @@ def mix_colours(
     by_odds = shares.prod(axis=0) * (10 ** log_mhalo[0] - 10 ** log_mhalo[1])
     own, shared = np.hypot(*(parts * error)) / total / LN10, _ODDS_ERROR * by_odds / total / LN10
     return np.sum(shares * log_mstar, axis=0), np.log10(total), own, shared
+
+
+def _quiescent_fraction(log_mstar: np.ndarray, z: float) -> np.ndarray:
+    observed = PUBLISHED["rp25-observed"]
+    with jax.enable_x64():
+        quiescent, every = (np.asarray(part.log_phi(log_mstar, z)) for part in (observed.quiescent, observed))
+    return np.clip(10 ** (quiescent - every), 0.02, 0.98)
+
+
+def read_term(fields: Fields, cosmo: Cosmology) -> LensingMasses:
+    """From mean halo masses by stellar mass, of all galaxies or of both colours."""
+    names = {
+        "log_mstar": "logMs_eff",
+        "log_mhalo": "logM200m_hinv",
+        "log_mhalo_err_hi": "ep",
+        "log_mhalo_err_lo": "em",
+    }
+    assumed = {
+        "z": 0.1,
+        "definition": "200m",
+        "halo_unit": "Msun/h",
+        "imf": "Chabrier",
+        "h": 0.673,
+        "omega_m": 0.315,
+    }
+    fields.recognise("Mandelbaum et al. (2016), with the stellar masses logMs_eff", names, **assumed)
+    z = fields.numbers("z", REDSHIFTS)
+    log_mstar = fields.converted_log_mstar(STELLAR_MASSES, z, cosmo)
+    # Lensing masses go as 1/h, so those in Msun/h are the same whatever h they were found with.
+    unit, h = fields.unit("log_mhalo", "halo_unit"), fields.number("h", (0.4, 1.0))
+    log_mhalo = fields.numbers("log_mhalo", HALO_MASSES) + np.log10(
+        unit.base.scale * h ** (unit.h + 1) / float(cosmo.h)
+    )
+    # Their errors are nearer to symmetric in the mass than in its logarithm.
+    low, high = fields.errors("log_mhalo", 5.0)
+    rows = np.column_stack([log_mstar, log_mhalo, (10**high - 10**-low) / 2])
+
+    colour = np.array(
+        fields.words("colour", lambda cell: _COLOURS[known_name(cell, _COLOURS, "colour")], "all")
+    )
+    given = fields.numbers("red_fraction", (0.0, 1.0)) if colour.any() and "red_fraction" in fields else None
+    if colour.any() and given is None:
+        fields.notes.append(
+            "with no red_fraction, the colours are mixed by the quiescent fraction of rp25-observed"
+        )
+    order, parts = np.argsort(log_mstar), []
+    for shell in np.unique(z):
+        red, blue, both = (order[(colour[order] == sign) & (z[order] == shell)] for sign in (1, -1, 0))
+        if not len(red) + len(blue):
+            mixed = (log_mstar[both], log_mhalo[both], rows[both, 2] / LN10, np.zeros(len(both)))
+        elif len(both):
+            raise InputError(f"{fields.where}: 'all' counts the red and blue rows again; keep one set")
+        else:
+            fraction = _quiescent_fraction(log_mstar[red], shell) if given is None else given[red]
+            mixed = mix_colours(rows[red], rows[blue], fraction, fields.where)
+        parts.append(np.array(np.broadcast_arrays(shell, *mixed)))
+    *measured, shared = np.concatenate(parts, axis=1)
+    definition, extra = (
+        fields.word("definition", definition_name),
+        fields.optional((0, 1), "floor", "calibration"),
+    )
+    return LensingMasses(*measured, definition=definition, shared=shared, **extra)

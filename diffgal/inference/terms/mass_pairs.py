@@ -13,6 +13,7 @@ from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
+from diffgal.io.term_fields import Fields
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.scatter import Scatter
@@ -140,3 +141,34 @@ def _median_deviation(differences: np.ndarray) -> float:
         return float(np.interp(len(values) / 2, np.cumsum(counts) - counts / 2, levels))
 
     return median(np.abs(differences - median(differences)))
+
+
+def binned_pairs(fields: Fields) -> list[np.ndarray]:
+    """z_min, z_max, count and nmad, from a table that gives the pairs by bin; else nothing."""
+    fields.recognise("the spread of mass pairs by redshift", {"count": "n", "nmad": "nmad_diff"})
+    if "nmad" not in fields:
+        return []
+    z_min, z_max = (fields.numbers(key, REDSHIFTS) for key in ("z_min", "z_max"))
+    for row in np.flatnonzero(z_min > z_max)[:1]:
+        raise InputError(f"{fields.where}, row {row + 1}: z_min is above z_max; swap them")
+    return [z_min, z_max, fields.numbers("count", (MIN_PAIRS, 1e9)), fields.numbers("nmad", (0.001, 2.0))]
+
+
+def read_term(fields: Fields, cosmo: Cosmology) -> MassPairs:
+    """From two masses for each galaxy, or from their spread by bin."""
+    if not (correlation := fields.optional((0.0, 0.99), "correlation")):
+        fields.notes.append("the two estimates may share errors, so they are a lower limit on σ_ran")
+    if bins := binned_pairs(fields):
+        return MassPairs(*bins, fields.log_masses("log_mstar", STELLAR_MASSES, 10.0), **correlation)
+    zfourge = {"log_mstar_1": "logmstar", "log_mstar_2": "logmstar_3dhst"}
+    fields.recognise("ZFOURGE matched to 3D-HST", zfourge, where="use_3dhst & n_match == 1")
+    z, masses = fields.redshifts(), np.array([fields.log_masses(key, None) for key in zfourge])
+    used = (
+        fields.passing() & (z >= REDSHIFTS[0]) & (z <= REDSHIFTS[1]) & ((masses > 4) & (masses < 14)).all(0)
+    )
+    used[used] = masses[:, used].mean(axis=0) > fields.number("log_mstar_min", (0.0, 13.0), 0.0)
+    passed = f"{used.sum()} of {len(z)} rows pass the cuts with a redshift and both masses"
+    if used.sum() < MIN_PAIRS:
+        raise InputError(f"{fields.where}: {passed}; at least {MIN_PAIRS} are needed")
+    fields.notes.append(passed)
+    return MassPairs.from_galaxies(z[used], *masses[:, used], **correlation)

@@ -11,9 +11,14 @@ from jax.scipy import stats
 from diffgal.cosmology import Cosmology
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
+from diffgal.inference.terms.mass_pairs import LIMIT_ERROR, binned_pairs
+from diffgal.io.term_fields import Fields
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric
 from diffgal.scatter import Scatter
+
+# A normal sample's NMAD has this fractional error, over the square root of its size.
+_NMAD_ERROR = 1.166
 
 
 class MeasuredRandomError(Term):
@@ -61,3 +66,17 @@ class MeasuredRandomError(Term):
             stats.norm.logcdf(excess / self.sigma_err),
             stats.norm.logpdf(excess, scale=self.sigma_err),
         )
+
+
+def read_term(fields: Fields, cosmo: Cosmology) -> MeasuredRandomError:
+    """From values and limits, or from the spread of mass pairs by redshift."""
+    log_mstar = fields.log_masses("log_mstar", STELLAR_MASSES, 10.0)
+    if "sigma" not in fields and (bins := binned_pairs(fields)):
+        z_min, z_max, count, nmad = bins
+        fields.notes.append("nmad / √2 is taken as a lower limit on σ_ran")
+        sigma = nmad / np.sqrt(2)
+        error = sigma * np.hypot(_NMAD_ERROR / np.sqrt(count), LIMIT_ERROR)
+        return MeasuredRandomError((z_min + z_max) / 2, sigma, error, True, log_mstar)
+    z, sigma = fields.numbers("z", REDSHIFTS), fields.numbers("sigma", (0.001, 1.0))
+    error = np.mean(fields.errors("sigma", 1.0), axis=0)
+    return MeasuredRandomError(z, sigma, error, fields.flags("lower_limit"), log_mstar)

@@ -11,8 +11,7 @@ import astropy.units as u
 import numpy as np
 from astropy.table import Column, MaskedColumn, Table
 
-from diffgal.io.formats.atomic import atomic_path
-from diffgal.io.formats.cells import simplified
+from diffgal.io.formats.atomic import atomic_path, input_path
 
 # The FITS card, HDF5 attribute or Parquet key that holds `describe`'s text.
 DESCRIPTION_KEY = "DIFFGAL"
@@ -58,34 +57,15 @@ def restore(table: Table, description: Mapping[str, Any]) -> None:
     for name, column in description["columns"].items():
         if name in table.colnames:
             table[name].description = column.get("description")
-            if "unit" in column:
-                table[name].unit = u.Unit(column["unit"], parse_strict="silent")
+            if column.get("unit"):
+                table[name].unit = u.Unit(str(column["unit"]), parse_strict="silent")
 
 
-def restore_astropy_header(table: Table, header: Mapping[str, Any]) -> None:
-    """Apply the YAML header that astropy gives ECSV, HDF5 and Parquet files, masks included."""
+def astropy_header(header: Mapping[str, Any]) -> dict[str, Any]:
+    """The YAML header that astropy gives ECSV, HDF5 and Parquet files, in the form that `restore` takes."""
     meta = dict(header.get("meta") or {})
     columns = {column["name"]: column for column in header["datatype"]}
-    restore(table, {"masked": meta.pop("__serialized_columns__", {}), "meta": meta, "columns": columns})
-
-
-def stated_values(table: Table) -> dict[str, Any]:
-    """The metadata, and comments of the form `key: value` or `key = value`, by simplified key."""
-    values: dict[str, Any] = {}
-    comments = table.meta.get("comments") or []
-    for comment in [comments] if isinstance(comments, str) else comments:
-        for pair in re.split(r"[,;]\s*(?=[^\W\d]\w*\s*[:=])", str(comment)):
-            if match := re.fullmatch(r"\s*(\w[\w -]*?)\s*[:=][\s,;]*(\S.*?)\s*", pair):
-                values.setdefault(simplified(match[1]), match[2])
-    # astropy keeps an IPAC table's keywords one level down, and a cosmology is often a dict of its own.
-    nested = (
-        {key: entry["value"] for key, entry in table.meta.get("keywords", {}).items()}
-        if isinstance(table.meta.get("keywords"), Mapping)
-        else {}
-    )
-    if isinstance(table.meta.get("cosmology"), Mapping):
-        nested |= table.meta["cosmology"]
-    return values | {simplified(str(key)): value for key, value in (nested | dict(table.meta)).items()}
+    return {"masked": meta.pop("__serialized_columns__", {}), "meta": meta, "columns": columns}
 
 
 def fits_cards(description: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,5 +104,5 @@ def read_sidecar(csv: Path) -> dict[str, Any] | None:
     """The description beside a CSV, unless the CSV has changed since and it may no longer be true."""
     if not sidecar_path(csv).is_file():
         return None
-    description = json.loads(sidecar_path(csv).read_text())
+    description = json.loads(input_path(sidecar_path(csv)).read_text())
     return description if description.get("sha256") == _digest(csv) else None

@@ -11,34 +11,42 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
+from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-from astropy.table import Table, represent_mixins_as_columns
+from astropy.io.fits import VerifyError
+from astropy.table import Table
 from astropy.table.meta import YamlParseError, get_header_from_yaml
 
-from diffgal.errors import InputError
+from diffgal.errors import InputError, keyword
+from diffgal.io.formats import binary_tables as binary
 from diffgal.io.formats.atomic import input_path
-from diffgal.io.formats.binary_tables import (
-    WHOLE,
-    Chunking,
-    astropy_read,
-    fits_chunks,
-    hdf5_chunks,
-    parquet_chunks,
-)
-from diffgal.io.formats.cells import from_arrow, from_utf8, typed
-from diffgal.io.formats.metadata import read_sidecar, restore, restore_astropy_header
+from diffgal.io.formats.cells import Cells, typed
+from diffgal.io.formats.chunks import WHOLE, Chunk, Chunking
+from diffgal.io.formats.latex import LATEX, latex_lines
+from diffgal.io.formats.metadata import astropy_header, read_sidecar
+from diffgal.io.formats.text_blocks import TextRows
 from diffgal.io.formats.text_rows import without_apostrophes
-from diffgal.io.formats.text_tables import Dialect, find_dialect, is_content, split, text_blocks
+from diffgal.io.formats.text_tables import (
+    Dialect,
+    count_numbers,
+    find_dialect,
+    is_content,
+    split,
+    uncommented,
+)
 
 MAX_TABLE_BYTES = 20_000_000
 
 _SAMPLE_LINES = 200
 _DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# What the formats' libraries raise for a malformed file.
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OSError, EOFError, csv.Error)
+_CDS_TITLE = r"(?im)^byte-by-byte description(?: of file:(.*))?"
 
 
 def source_name(source: Any) -> str:
@@ -46,61 +54,66 @@ def source_name(source: Any) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else "the table"
 
 
-def read_table(source: Any, *, part: str | int | None = None, max_bytes: int = MAX_TABLE_BYTES) -> Table:
+def read_table(source: Any, *, part: binary.Part = None, max_bytes: int = MAX_TABLE_BYTES) -> Table:
     """Read a table, with its units and metadata.
 
     Args:
-        source: An astropy Table, a pandas frame, a dict of columns, or the path of an ECSV, CSV, white-space
-            text, FITS, HDF5, Parquet, CDS/MRT, IPAC or VOTable file, which may end in .gz, .bz2 or .xz.
-        part: The FITS extension or HDF5 path, where a file holds several tables.
+        source: An astropy Table, a pandas frame, a dict of columns, or the path of a text, ECSV, LaTeX, CDS,
+            IPAC, VOTable, FITS, HDF5 or Parquet file, which may end in .gz, .bz2 or .xz.
+        part: The FITS extension, HDF5 path or VOTable's name, where a file holds several tables.
         max_bytes: Refuse a larger file, counted after decompression.
 
     Returns:
         The table, in native byte order, with blank cells masked. The titles and comments of a text file
         are in `meta["comments"]`, and columns that have no header are col1, col2, ...
     """
-    (table,) = _tables(source, part, max_bytes, WHOLE)
-    return table
+    (chunk,) = read_chunks(source, part, WHOLE, max_bytes)
+    return chunk.table
 
 
-def iter_table(source: Any, *, part: str | int | None = None, rows: int | None = None) -> Iterator[Table]:
+def iter_table(source: Any, *, part: binary.Part = None, rows: int | None = None) -> Iterator[Table]:
     """As `read_table`, for any size, in one or more chunks of up to `rows` rows (default: 2 million cells).
 
     A column of a plain text file is typed chunk by chunk, so its integers may give way to floats or text.
     """
-    return _tables(source, part, None, Chunking(rows))
+    return (chunk.table for chunk in read_chunks(source, part, Chunking(rows)))
 
 
-def _tables(
-    source: Any, part: str | int | None, max_bytes: int | None, chunking: Chunking
-) -> Iterator[Table]:
+def read_chunks(
+    source: Any, part: binary.Part, chunking: Chunking, max_bytes: int | None = None
+) -> Iterator[Chunk]:
+    """At least one chunk of anything that `read_table` reads."""
     if not isinstance(source, str | os.PathLike):
-        yield from map(_native, chunking.slices(_from_memory(source)))
+        yield from (binary.astropy_chunk(table, []) for table in chunking.slices(_from_memory(source)))
         return
     path = input_path(source)
     with _explained(path), _DECOMPRESSORS.get(path.suffix.lower(), open)(path, "rb") as file:
         if not file.seekable():
             raise InputError(f"{path} is a pipe; save the table to a file first")
-        if max_bytes is not None and file.seek(max_bytes) == max_bytes and file.read(1):
-            raise InputError(
-                f"{path} is larger than the limit of {max_bytes / 1e6:g} MB; is it the right file?"
-            )
-        file.seek(0)
-        start = file.read(512)
-        file.seek(0)
+        if max_bytes is not None and _bytes_at(file, max_bytes, 1):
+            raise InputError(f"{path} is over the limit of {max_bytes / 1e6:g} MB; is it the right file?")
+        start = _bytes_at(file, 0, 2**17)
         if start.startswith(b"SIMPLE  ="):
-            chunks = fits_chunks(file, path, part, chunking)
-        elif start.startswith(b"\x89HDF"):
-            chunks = hdf5_chunks(file, path, part, chunking)
-        elif start.startswith(b"PAR1"):
-            chunks = parquet_chunks(file, chunking)
-        elif b"<VOTABLE" in start:
-            chunks = chunking.slices(astropy_read(file, format="votable", use_names_over_ids=True))
-        elif b"\0" in start:
+            yield from binary.fits_chunks(file, path, part, chunking)
+        # HDF5 may follow a user block, whose size is a power of two.
+        elif any(start.startswith(b"\x89HDF", size) for size in (0, *(2**n for n in range(9, 17)))):
+            yield from binary.hdf5_chunks(file, path, part, chunking)
+        elif re.match(rb"\W*<", start) and b"VOTABLE" in start:
+            yield from binary.votable_chunks(file, path, part, chunking)
+        elif b"\0" in start[:8] and not start.startswith(b"PAR1"):
             raise InputError(f"{path} is not UTF-8 text, FITS, HDF5 or Parquet; save it as CSV in UTF-8")
         else:
-            chunks = _text_chunks(io.TextIOWrapper(file, encoding="utf-8-sig"), path, chunking)
-        yield from map(_native, chunks)
+            is_parquet = start.startswith(b"PAR1")
+            chunks = binary.parquet_chunks(file, chunking) if is_parquet else _text(file, path, chunking)
+            idle = [] if part is None else [f"it holds one table, so {keyword('part')} is not used"]
+            yield from (replace(chunk, notes=chunk.notes + idle) for chunk in chunks)
+
+
+def _bytes_at(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    found = file.read(size)
+    file.seek(0)
+    return found
 
 
 @contextmanager
@@ -114,8 +127,9 @@ def _explained(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"can't read {path}: {error.strerror}") from None
-    except (ValueError, OSError, EOFError, YamlParseError, csv.Error, lzma.LZMAError, zlib.error) as error:
+    except (*_DAMAGE, VerifyError, YamlParseError, lzma.LZMAError, zlib.error) as error:
         cause = (str(error.__cause__ or error).strip() or "its header is malformed").splitlines()[0]
+        cause = f"its header lacks {cause}" if isinstance(error, KeyError) else cause
         raise InputError(f"{path} is damaged or not a table ({cause}); save or download it again") from error
 
 
@@ -129,21 +143,6 @@ def _from_memory(source: Any) -> Table:
     raise InputError(f"can't read a {type(source).__name__}; give a path, an astropy Table or a pandas frame")
 
 
-def _native(table: Table) -> Table:
-    """Text as str and numbers in this machine's byte order, which JAX and Arrow need."""
-    if table.has_mixin_columns:
-        # Sky coordinates and times become their plain columns.
-        table = Table(represent_mixins_as_columns(table), meta=table.meta, copy=False)
-    for name, column in list(table.columns.items()):
-        kind = column.dtype.kind
-        if kind == "S":
-            text = np.strings.rstrip(from_utf8(np.asarray(column)))
-            table[name] = column.copy(data=np.ma.array(text, mask=np.ma.getmask(column)))
-        elif not column.dtype.isnative:
-            table[name] = column.astype(column.dtype.newbyteorder("="))
-    return table
-
-
 def _first_lines(text: IO[str]) -> list[str]:
     head, content = [], 0
     while content < _SAMPLE_LINES and (line := text.readline()):
@@ -152,79 +151,98 @@ def _first_lines(text: IO[str]) -> list[str]:
     return head
 
 
+def _readme_lines(path: Path) -> list[str]:
+    """What a CDS ReadMe beside this file says of its columns, which may name it by a wildcard."""
+    readme = path.with_name("ReadMe")
+    text = input_path(readme).read_text("utf-8", "replace") if readme.is_file() else ""
+    names = (path.name, path.stem) if path.suffix.lower() in _DECOMPRESSORS else (path.name,)
+    for title in re.finditer(_CDS_TITLE, text):
+        if any(fnmatch(name, pattern) for name in names for pattern in re.split("[, ]+", title[1] or "")):
+            lines = text[title.start() :].splitlines()
+            rules = [index for index, line in enumerate(lines) if re.fullmatch(r"[-=]{6,}\s*", line)]
+            return lines[: rules[2] + 1]
+    return []
+
+
+def _text(file: IO[bytes], path: Path, chunking: Chunking) -> Iterator[Chunk]:
+    text: IO[str] = io.TextIOWrapper(file, encoding="utf-8-sig")
+    head = _first_lines(text)
+    start = "".join(head)
+    if not start.strip(" \t\n#"):
+        raise InputError(f"{path} is empty; a table needs at least its header")
+    if re.search(r"(?m)^#\s*%ECSV", start):
+        return _delimited(text, head, path, chunking, *_ecsv_dialect(head, path))
+    readme = [] if re.search(_CDS_TITLE, start) else _readme_lines(path)
+    is_cds = readme or re.search(_CDS_TITLE, start)
+    if is_cds or re.match(r"(\\.*\n|\s*\n)*(\|.*\|\s*\n)+ ", start):
+        with binary.quietly():
+            table = Table.read(
+                readme + head + text.readlines(), format="ascii.cds" if is_cds else "ascii.ipac"
+            )
+        # The lines that describe single columns speak for those alone.
+        prose = path.with_name("ReadMe").read_text("utf-8", "replace") if readme else start
+        remarks = re.findall(r"(?m)^(?! *\d).*[a-z]{3}.*", prose) if is_cds else []
+        return (binary.astropy_chunk(piece, remarks) for piece in chunking.slices(table))
+    if "\\" in start and LATEX.search(start):
+        head, text = latex_lines(start + text.read(), str(path)), io.StringIO()
+    return _delimited(text, head, path, chunking, find_dialect(head), None)
+
+
 def _ecsv_dialect(head: list[str], path: Path) -> tuple[Dialect, dict[str, Any]]:
     first = next(index for index, line in enumerate(head) if "%ECSV" in line)
     last = next((i for i in range(first, len(head)) if is_content(head[i])), len(head))
     comments = (line.strip() for line in head[first + 1 : last])
     header = get_header_from_yaml([line[1:] for line in comments if re.match("#($|[^#])", line)])
-    names = [column["name"] for column in header.get("datatype", [])]
-    separator = header.get("delimiter", " ")
+    names, separator = [column["name"] for column in header["datatype"]], header.get("delimiter", " ")
     if last == len(head) or split(head[last], separator) != [name.strip() for name in names]:
         raise InputError(
             f"{path}, line {last + 1}: the column names differ from the ECSV header's; make them agree"
         )
-    return Dialect(separator, names, last + 1), header
+    named_rows = header["datatype"][0]["datatype"] == "string"
+    return Dialect(separator, names, last + 1, numbered_rows=named_rows), astropy_header(header)
 
 
-def _declared(cells: pa.Array, column: Mapping[str, Any]) -> pa.Array:
-    """An ECSV column in the type that its header declares, or else as a person has retyped it."""
-    if re.fullmatch(r"(float|u?int)\d+\[\d+]", column.get("subtype", "")):
-        return pa.array([json.loads(cell) for cell in cells.to_pylist()])
-    if column["datatype"] == "string":
+def _declared(cells: Cells, column: Mapping[str, Any]) -> Cells:
+    """A column in the type that its header declares, or else as a person has retyped it."""
+    if array := re.fullmatch(r"((?:float|u?int)\d+|bool)(\[.*])", column.get("subtype", "")):
+        kind = pa.from_numpy_dtype(np.dtype(array[1]))
+        for size in reversed(json.loads(array[2])):
+            kind = pa.list_(kind, size or -1)
+        return pa.array([cell and json.loads(cell) for cell in cells.to_pylist()], kind)
+    if (datatype := column["datatype"]) == "string":
         return cells
     try:
-        return cells.cast(pa.from_numpy_dtype(np.dtype(column["datatype"])))
+        return cells.cast(pa.from_numpy_dtype(np.dtype(datatype)))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, TypeError):
         return typed(cells)
 
 
-def _text_chunks(text: IO[str], path: Path, chunking: Chunking) -> Iterator[Table]:
-    head = _first_lines(text)
-    if not any(line.strip(" \t\n#") for line in head):
-        raise InputError(f"{path} is empty; a table needs at least its header")
-    readme = path.with_name("ReadMe")
-    if any(line.lower().startswith("byte-by-byte description") for line in head):
-        yield from chunking.slices(astropy_read(head + text.readlines(), format="ascii.cds"))
-        return
-    if readme.is_file() and re.search(rf"(?mi)^byte-by-byte.*\s{re.escape(path.name)}", readme.read_text()):
-        yield from chunking.slices(astropy_read(str(path), format="ascii.cds", readme=str(readme)))
-        return
-    if path.suffix.lower() in (".tbl", ".ipac") and head[0].startswith(("\\", "|")):
-        yield from chunking.slices(astropy_read(head + text.readlines(), format="ascii.ipac"))
-        return
-
-    ecsv = any(re.match(r"#\s*%ECSV", line) for line in head)
-    dialect, header = _ecsv_dialect(head, path) if ecsv else (find_dialect(head), None)
-    if repeated := [name for index, name in enumerate(dialect.names) if name in dialect.names[:index]]:
-        raise InputError(f"{path}: two columns are called {repeated[0]!r}; rename one")
-    sidecar = read_sidecar(path)
-    blocks = text_blocks(chain(head, text), dialect, chunking.rows_for(len(dialect.names)), str(path))
-    if chunking.whole:
-        blocks = iter([[pa.concat_arrays(parts) for parts in zip(*blocks, strict=True)]])
-    for cells in blocks:
-        names = dialect.names
-        if header:
-            cells = [_declared(*pair) for pair in zip(cells, header["datatype"], strict=True)]
-        elif sidecar:
-            names = list(sidecar["columns"])
+def _delimited(
+    file: IO[str], head: list[str], path: Path, chunking: Chunking, dialect: Dialect, header: Any
+) -> Iterator[Chunk]:
+    sidecar = None if header else read_sidecar(path)
+    rows, width = TextRows(file, head, dialect, str(path)), len(dialect.names)
+    for text in rows.chunks(chunking.rows_for(width)):
+        if described := header or sidecar:
+            names, columns = list(described["columns"]), described["columns"].values()
             cells = [
-                _declared(without_apostrophes(text) if column["datatype"] == "string" else text, column)
-                for text, column in zip(cells, sidecar["columns"].values(), strict=True)
+                without_apostrophes(each) if sidecar and column["datatype"] == "string" else each
+                for each, column in zip(text.columns, columns, strict=True)
             ]
+            table = pa.table(list(map(_declared, cells, columns)), names)
+            chunk = binary.arrow_chunk(table, described, pa.table(cells, names))
         else:
-            cells = [typed(column, dialect.decimal_comma) for column in cells]
-        table = Table([from_arrow(column) for column in cells], names=names, copy=False)
-        if header:
-            restore_astropy_header(table, header)
-        elif sidecar:
-            restore(table, sidecar)
-        else:
-            columns = {name: {"unit": unit} for name, unit in dialect.units.items()}
-            restore(
-                table,
-                {
-                    "meta": {"comments": list(dialect.comments)} if dialect.comments else {},
-                    "columns": columns,
-                },
-            )
-        yield table
+            meta = {"comments": list(dialect.comments)} if dialect.comments else {}
+            labels = {"meta": meta, "columns": {name: {"unit": unit} for name, unit in dialect.units.items()}}
+            chunk = Chunk(text, labels, None if dialect.decimal_comma else text, True, dialect.decimal_comma)
+        passed, rows.passed = rows.passed, []
+        chunk.remarks = [uncommented(line).strip() for line in passed]
+        pairs = zip(passed, (split(line, dialect.separator) for line in chunk.remarks), strict=True)
+        if lost := [line for line, cells in pairs if is_content(line) or _could_be_a_row(cells, width)]:
+            example = lost[0].strip()[:60]
+            chunk.notes = [f"{len(lost)} lines among the rows are taken as comments, such as {example!r}"]
+        yield chunk
+
+
+def _could_be_a_row(cells: list[str], width: int) -> bool:
+    return len(cells) == width and 2 * count_numbers(cells) >= width

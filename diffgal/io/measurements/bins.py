@@ -1,13 +1,12 @@
 """Binned stellar mass function measurements: what readers produce and fits consume."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Measurements:
     """One row a bin, in the model's IMF and cosmology. Every array has shape (rows,).
 
@@ -28,7 +27,6 @@ class Measurements:
         notes: One line for each thing that was assumed or left aside in reading.
         cosmology: The `h` and `omega_m` that the rows are in. None, as for simulated rows, means whichever
             the model has: such rows are never converted.
-        files: Every file that was opened to read them, layouts' tables included, which no output may replace.
     """
 
     survey: np.ndarray
@@ -48,10 +46,15 @@ class Measurements:
     skipped: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     cosmology: dict[str, float] | None = None
-    files: tuple[Path, ...] = ()
 
     def __len__(self) -> int:
         return len(self.log_mstar)
+
+    def __repr__(self) -> str:
+        names = list(dict.fromkeys(self.survey.tolist()))
+        surveys = ", ".join(names) if len(names) <= 3 else f"{len(names)} surveys"
+        span = f" of {surveys}, z = {self.z_min.min():g} to {self.z_max.max():g}" if len(self) else ""
+        return f"<Measurements: {len(self)} bins{span}; {len(self.skipped)} rows skipped>"
 
     @property
     def columns(self) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -10,13 +11,14 @@ from diffgal.errors import InputError
 from diffgal.io.cache import cache_home
 from diffgal.io.formats.cells import simplified
 from diffgal.io.formats.raw_tables import read_table
-from diffgal.io.measurements.layouts import Layout, load_parts, load_toml
+from diffgal.io.measurements.layouts import TableLayout, load_parts, load_toml
 
 _DATA = Path(__file__).resolve().parents[2] / "data"
 BUNDLED_COMPILATION = _DATA / "default_gsmf.ecsv"
 
 _HOST = "https://raw.githubusercontent.com"
 _TIMEOUT_SECONDS = 20
+_PAUSES_SECONDS = (0.2, 1.0)
 
 
 @cache
@@ -53,30 +55,42 @@ def cache_folder(name: str) -> Path:
     return cache_home() / "surveys" / name
 
 
-def survey_parts(name: str) -> Iterator[tuple[Path, Layout]]:
-    """Each of a survey's files, fetched if need be and checked against its checksum, with its layout."""
+def _download(url: str, sha256: str, path: Path) -> str | None:
+    """Fetch a file unless a good copy is there, trying again where that may help. Returns why it failed."""
     import pooch
+    import requests
 
-    survey, folder = downloadable()[name], cache_folder(name)
-    host = os.environ.get("DIFFGAL_MIRROR", _HOST).rstrip("/")
-    address = "/".join([host, survey["repository"], survey["commit"], survey["folder"]]).rstrip("/")
-    parts = load_parts(survey["layout"])
-    for part in parts:
-        file = part["file"]
+    for pause in (0, *_PAUSES_SECONDS):
+        time.sleep(pause)
         try:
             downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
-            pooch.retrieve(
-                f"{address}/{file}", f"sha256:{part['sha256']}", file, folder, downloader=downloader
-            )
+            pooch.retrieve(url, f"sha256:{sha256}", path.name, path.parent, downloader=downloader)
+            return None
+        except requests.HTTPError as error:
+            cause = f"HTTP {error.response.status_code} {error.response.reason}"
+            if error.response.status_code < 500 and error.response.status_code not in (408, 429):
+                break
+        except requests.RequestException as error:
+            if isinstance(error, ValueError):
+                return "that is no web address"
+            cause = "no answer in time" if isinstance(error, requests.Timeout) else "no connection"
         except ValueError:
-            raise InputError(
-                f"{address}/{file} arrived with the wrong checksum, so it was discarded; try again, or put a "
-                f"good copy in {folder}"
-            ) from None
-        except OSError as error:
+            cause = "it arrived with the wrong checksum, and was discarded"
+    return cause
+
+
+def survey_parts(name: str) -> Iterator[tuple[Path, TableLayout]]:
+    """Each of a survey's files, fetched if need be and checked against its checksum, with its layout."""
+    survey, folder, mirror = downloadable()[name], cache_folder(name), os.environ.get("DIFFGAL_MIRROR")
+    places = [(mirror or _HOST).rstrip("/"), survey["repository"], survey["commit"], survey["folder"]]
+    address, parts = "/".join(places).rstrip("/"), load_parts(survey["layout"])
+    for part in parts:
+        file = part["file"]
+        if cause := _download(f"{address}/{file}", part["sha256"], folder / file):
             missing = [part["file"] for part in parts if not (folder / part["file"]).is_file()]
             raise InputError(
-                f"can't download {name} ({type(error).__name__}); from {address}/ fetch "
-                f"{', '.join(dict.fromkeys([file, *missing]))}, and put each in {folder}"
-            ) from None
+                f"can't download {name} from {address}/ ({cause}); "
+                + "check DIFFGAL_MIRROR, or " * bool(mirror)
+                + f"fetch {', '.join(dict.fromkeys([file, *missing]))}, and put each in {folder}"
+            )
         yield folder / file, {"survey": name} | part

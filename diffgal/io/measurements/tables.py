@@ -11,14 +11,17 @@ import numpy as np
 from astropy.table import Table
 
 from diffgal.cosmology import Cosmology, as_cosmology
-from diffgal.errors import InputError
+from diffgal.errors import InputError, keyword
+from diffgal.io.columns import Columns
+from diffgal.io.formats.atomic import input_path
+from diffgal.io.formats.chunks import WHOLE
 from diffgal.io.formats.metadata import plain
-from diffgal.io.formats.raw_tables import read_table, source_name
+from diffgal.io.formats.raw_tables import MAX_TABLE_BYTES, read_chunks, read_table, source_name
 from diffgal.io.measurements.bins import Measurements
-from diffgal.io.measurements.columns import find_roles
-from diffgal.io.measurements.layouts import Layout, checked, load_parts
+from diffgal.io.measurements.layouts import KEYS, TableLayout, load_parts
+from diffgal.io.measurements.published import settle
+from diffgal.io.measurements.roles import find_roles
 from diffgal.io.measurements.rows import Bins, read_bins
-from diffgal.io.measurements.settings import settle
 from diffgal.io.measurements.surveys import (
     BUNDLED_COMPILATION,
     bundled_names,
@@ -26,8 +29,11 @@ from diffgal.io.measurements.surveys import (
     survey_name,
     survey_parts,
 )
+from diffgal.io.missing import MissingValues
+from diffgal.io.statements import checked
 from diffgal.mass_functions.base import POPULATIONS
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_shift
+from diffgal.model import resolve
 
 MAX_ROWS = 100_000
 
@@ -46,6 +52,7 @@ _UNITS = {
 def read_gsmf(
     source: Any = None,
     *,
+    model: Any = None,
     cosmo: Cosmology | None = None,
     imf: str | None = None,
     h: float | None = None,
@@ -58,10 +65,10 @@ def read_gsmf(
     Args:
         source: A table's path, a survey's name, a TOML layout that names its files, an astropy Table, a
             pandas frame, `Measurements`, or a list of these. None, or "default", is the bundled compilation.
-        cosmo: The model's cosmology; by default `Cosmology()`.
+        model, cosmo: The model whose cosmology to convert to, or that cosmology; by default `Cosmology()`.
         imf, h, omega_m: What a table was published in, for the tables that don't state it.
         layout: A TOML file, or a dict, that describes the tables. It overrides their own metadata.
-        **options: Any other key of a layout, such as `columns`, `redshift` or `phi_scale`.
+        **options: Any other key of a layout, such as `columns`, `redshift`, `phi_scale` or `missing`.
 
     Returns:
         The rows, sorted by survey, population, redshift and mass. Its `skipped` names the rows that could
@@ -70,10 +77,12 @@ def read_gsmf(
     Raises:
         InputError: Something is ambiguous, or there are over 100,000 rows, or a file is over 20 MB.
     """
-    cosmo = as_cosmology(cosmo)
+    cosmo = as_cosmology(cosmo) if model is None else resolve(model, cosmo=cosmo).model.cosmo
+    if (part := options.pop("part", None)) is not None:
+        options["extension"] = part
     # Through text, so that a float32 cosmology's 0.678 stays 0.678.
     wanted = {key: float(str(np.asarray(getattr(cosmo, key)))) for key in ("h", "omega_m")}
-    reading = _Reading(wanted, checked(options | {"imf": imf, "h": h, "omega_m": omega_m}, "option"))
+    reading = _Reading(wanted, checked(options | {"imf": imf, "h": h, "omega_m": omega_m}, KEYS))
     parts = load_parts(layout)
     sources = (source if isinstance(source, list | tuple) else [source]) or [None]
     for one in sources:
@@ -88,10 +97,12 @@ def as_table(data: Measurements) -> Table:
     return Table(data.columns, units=units, meta=plain(meta | {"notes": data.notes, "skipped": data.skipped}))
 
 
-def _layout_files(path: Path) -> Iterator[tuple[Path, Layout]]:
+def _layout_files(path: Path) -> Iterator[tuple[Path, TableLayout]]:
     for part in load_parts(path):
         if "file" not in part:
-            raise InputError(f'{path} names no table; add a line file = "NAME" to it, or pass it as --layout')
+            raise InputError(
+                f'{path} names no table; add a line file = "NAME" to it, or pass it as {keyword("layout")}'
+            )
         yield path.parent / part["file"], {"survey": path.stem} | part
 
 
@@ -100,7 +111,7 @@ class _Reading:
     """The sources read so far, each already converted."""
 
     wanted: dict[str, float]
-    options: Layout
+    options: TableLayout
     bins: list[Bins] = field(default_factory=list)
     surveys: dict[str, dict[str, Any]] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
@@ -111,29 +122,34 @@ class _Reading:
     bundled: set[str] = field(default_factory=set)
     rows: int = 0
 
-    def add(self, source: Any, parts: list[Layout], among_others: bool) -> None:
+    def add(self, source: Any, parts: list[TableLayout], among_others: bool) -> None:
         is_path = isinstance(source, str | os.PathLike)
+        is_file = is_path and os.path.isfile(os.path.expanduser(source))  # noqa: PTH111, PTH113
         if isinstance(source, Measurements):
             self.add_measurements(source)
-        elif source is None or (is_path and not Path(source).expanduser().is_file()):
+        elif source is None or (is_path and not is_file):
             self.add_named(survey_name("default" if source is None else str(source)))
         elif is_path and Path(source).suffix.lower() == ".toml":
-            for path, part in _layout_files(Path(source).expanduser()):
+            for path, part in _layout_files(input_path(source)):
                 self.add_table(path, part, self.options)
         elif among_others and self.is_exempt(source, parts):
             self.notes.setdefault(
                 "a native table, so the layout given for the others is not applied", []
             ).append(source_name(source))
-            facts = {key: value for key, value in self.options.items() if key in ("imf", "h", "omega_m")}
+            facts = {
+                key: value for key, value in self.options.items() if key in ("imf", "h", "omega_m", "missing")
+            }
             self.add_table(source, {"columns": {}}, facts)
         else:
             for part in parts:
                 self.add_table(source, part, self.options)
 
-    def is_exempt(self, source: Any, parts: list[Layout]) -> bool:
+    def is_exempt(self, source: Any, parts: list[TableLayout]) -> bool:
         """Whether this is a native table, which another format's columns or scale would silently spoil."""
         layouts = [self.options, *parts]
-        if not any(layout.get("columns") or layout.get("phi_scale") for layout in layouts):
+        if not any(
+            layout.get(key) for layout in layouts for key in ("columns", "phi_scale", "phi_unit", "mass_unit")
+        ):
             return False
         table = read_table(source, part=(self.options | parts[0]).get("extension"))
         return {name.lower() for name in table.colnames} >= _NATIVE_COLUMNS
@@ -167,24 +183,27 @@ class _Reading:
         self.skipped += data.skipped
         self.earlier_notes += data.notes
 
-    def add_table(self, source: Any, part: Layout, options: Layout, named: bool = False) -> None:
+    def add_table(self, source: Any, part: TableLayout, options: TableLayout, named: bool = False) -> None:
         where = source.name if named else source_name(source)
-        table = read_table(source, part=(options | part).get("extension"))
-        if not len(table):
+        (chunk,) = read_chunks(source, (options | part).get("extension"), WHOLE, MAX_TABLE_BYTES)
+        if not len(chunk):
             raise InputError(f"{where} has no rows of numbers")
-        self.count(len(table), where)
+        self.count(len(chunk), where)
         if named and "omega_m" in part:
             options = {}
         elif named:
-            table.meta["omega_m"] = None
-        layout, notes, overruled = settle(table, part, options, where)
+            chunk.header["meta"]["omega_m"] = None
+        table = Columns(chunk, where, MissingValues(), notes=chunk.notes)
+        layout, overruled = settle(table, part, options)
+        table.missing.given = layout.get("missing", [])
         layout.setdefault("survey", Path(where).stem if isinstance(source, str | os.PathLike) else "table")
-        roles = find_roles(table, layout, where)
+        roles = find_roles(table, layout)
         bins = read_bins(roles)
         # A column speaks for itself, as the metadata does.
         in_columns = {
             "redshift": ("z", "z_min", "z_range"),
             "bin_width": ("bin_width", "half_width", "log_mstar_min"),
+            "log_phi_err": [role for role in roles.names if "phi_" in role],
         }
         for key in options:
             if any(role in roles for role in in_columns.get(key, (key,))):
@@ -192,15 +211,15 @@ class _Reading:
         self.applied |= options.keys() - overruled.keys()
         for key, value in overruled.items():
             self.overruled.setdefault(key, {})[where] = value
-        for note in notes + bins.notes:
+        for note in table.notes:
             self.notes.setdefault(note, []).append(layout["survey"] if named else where)
         self.keep(bins, layout)
-        listed = table.meta.get("surveys")
+        listed = chunk.header["meta"].get("surveys")
         for name in np.unique(bins.columns["survey"]).tolist():
             own = listed.get(name) if isinstance(listed, Mapping) else None
-            self.surveys.setdefault(
-                name, dict(own) if own else {key: layout.get(key) for key in _SURVEY_KEYS}
-            )
+            if not isinstance(own, Mapping | None):
+                raise InputError(f"{where}: its surveys entry for {name} must be keys with values, or absent")
+            self.surveys.setdefault(name, dict(own or {key: layout.get(key) for key in _SURVEY_KEYS}))
 
     def count(self, rows: int, where: str) -> None:
         self.rows += rows
@@ -228,16 +247,16 @@ class _Reading:
     def check_options(self) -> None:
         """An option that a table contradicts is noted if it served another table, and refused if not."""
         for key, tables in self.overruled.items():
-            option = f"--{key.replace('_', '-')}"
+            option = keyword(key)
             if key not in self.applied:
                 where, value = next(iter(tables.items()))
                 raise InputError(
                     f"{where} states its own {key} ({value}), which {option} contradicts; drop the option, "
-                    "or to override the file's metadata set it in a --layout file"
+                    f"or to override the file's metadata set it in a {keyword('layout')} file"
                 )
             self.notes[f"its own {key} is used, not {option}"] = list(tables)
         if idle := sorted(self.options.keys() - self.applied):
-            self.notes["not used, since no table needed it"] = [f"--{key.replace('_', '-')}" for key in idle]
+            self.notes["not used, since no table needed it"] = [keyword(key) for key in idle]
 
     def result(self) -> Measurements:
         self.add_bundled()
@@ -278,7 +297,7 @@ def _sorted_rows(columns: dict[str, np.ndarray], origins: list[str]) -> tuple[np
         if abs(columns["log_phi"][row] - columns["log_phi"][earlier]) > 1e-4:
             raise InputError(
                 f"{origins[row]} and {origins[earlier]} give one bin two densities; if they differ in "
-                "survey, population or redshift, say so in a column or a --layout file"
+                f"survey, population or redshift, say so in a column or a {keyword('layout')} file"
             )
     return np.delete(order, repeated), [
         f"{origins[row]}: repeats {origins[earlier]}" for row, earlier in pairs

@@ -1,0 +1,205 @@
+"""What a file says of itself, in metadata, header cards and comments. It is honoured, or else refused."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from diffgal.errors import InputError, keyword, known_name
+from diffgal.io.formats.cells import simplified
+from diffgal.io.formats.metadata import plain
+from diffgal.io.formats.units import plain_text
+from diffgal.mass_functions.conventions import IMF_MASS_FACTORS, imf_name
+
+# Nearly every survey uses it. Were the truth 0.27 or 0.31, masses would move by under 0.04 dex.
+OMEGA_M_IF_UNKNOWN = 0.3
+
+_SPELLINGS = {
+    "imf": "stellarimf initialmassfunction imftype",
+    "h": "littleh h100 h0 ho hubble hubbleparam hubbleparameter hubbleconstant",
+    "omega_m": "om om0 omega0 omegam0 omegamatter",
+    "missing": "missingvalue missingvalues null nullvalue nodata fillvalue sentinel",
+    "z_min": "zlo zlow",
+    "z_max": "zhi zhigh",
+    "citation": "reference ref",
+    "mass_unit": "massunits",
+    "phi_unit": "phiunits",
+    "phi_scale": "phifactor",
+}
+# What diffgal records of its own work is not about the table's numbers.
+_OWN_RECORDS = re.compile(r"surveys|read_as|skipped|reading_notes|diffgal.*|__.*", re.IGNORECASE)
+_NUMBER = r"(\d*\.?\d+)"
+_IS = r" ?(?:[=:≈]|is|of) ?"
+_IN_PROSE = {
+    "h": rf"(?<![\w/^])(?:H_?[0o]|h(?:_?100)?|[Hh]ubble[ _]?[a-z]*){_IS}{_NUMBER}|(?<![a-zA-Z])h_?(70)",
+    "omega_m": rf"(?i)(?:omega|Ω|\bO)[_ ]?(?:m(?:atter)?,?0?|0){_IS}{_NUMBER}",
+}
+_ANY_IMF = "|".join([*IMF_MASS_FACTORS, "top-heavy"])
+# A clause that says nothing but the IMF's name, as opposed to one that names it in passing.
+_IMF_CLAUSE = re.compile(
+    r"(?i)\W*(?:(?:all|the|stellar|masses|we|assum\w+|adopt\w*|us\w+|are|for|in|with|an?|imf|is|of)\W+)*"
+    rf"({_ANY_IMF})(?:\W|\d|et al|imf|initial mass function|is|used|assumed|adopted|throughout)*"
+)
+_IN_PASSING = re.compile(
+    r"(?i)conver[ts]|scaled|correct|shift(?<!redshift)|instead|\bnot\b|multipl|divid|origin"
+)
+_NAMED_COSMOLOGY = r"(?i)\b(planck|wmap)[ _-]?(?:20)?(13|15|18|[13579])\b"
+
+
+def number_within(low: float, high: float) -> Callable[[Any], float]:
+    """A reader of one number, which refuses any outside this range."""
+
+    def convert(value: Any) -> float:
+        try:
+            number = float(value.replace(",", ".") if isinstance(value, str) else value)
+        except (TypeError, ValueError):
+            number = np.nan
+        if not low <= number <= high:
+            raise InputError(f"{value!r} is not a number from {low:g} to {high:g}")
+        return number
+
+    return convert
+
+
+def items(value: Any) -> list[Any]:
+    """A list, from one value, a sequence, or text with commas."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+
+
+# How to read the facts that any table may state, and any user may give.
+FACTS: dict[str, Callable[[Any], Any]] = {
+    "imf": imf_name,
+    "h": number_within(0.4, 1),
+    "omega_m": number_within(0.1, 1),
+    "missing": lambda value: [number_within(-np.inf, np.inf)(item) for item in items(value)],
+    "mass_unit": str,
+}
+
+
+def checked(entries: Mapping[str, Any], readers: Mapping[str, Callable], where: str = "") -> dict[str, Any]:
+    """The entries that are not None, under their proper keys and types; a file's if `where` names one."""
+    found = {}
+    for spelt, value in entries.items():
+        if value is not None:
+            key = known_name(spelt.replace("-", "_"), readers, f"key in {where}:" if where else "option")
+            try:
+                found[key] = readers[key](value)
+            except InputError as error:
+                raise InputError(f"{f'{where}: {key}' if where else keyword(key)}: {error}") from None
+    return found
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether two values of a fact are the same, as far as people round them."""
+    both_numbers = isinstance(first, float) and isinstance(second, float)
+    return bool(np.isclose(first, second, rtol=0.005, atol=0)) if both_numbers else first == second
+
+
+def _entries(meta: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Keys with their values, at any depth."""
+    for key, value in meta.items():
+        if _OWN_RECORDS.fullmatch(key) or (key == "notes" and "skipped" in meta):
+            continue
+        if isinstance(value, Mapping):
+            # astropy keeps an IPAC table's keyword as {"value": ...}.
+            yield from _entries({key: value["value"]} if "value" in value else value)
+        else:
+            yield key, value
+
+
+def _pairs(comment: str) -> Iterator[tuple[str, str]]:
+    """A comment's `key: value` and `key = value`, or its only two cells."""
+    for pair in re.split(r"[,;]\s*(?=[^\W\d]\w*\s*[:=])", comment):
+        if match := re.fullmatch(r"\s*(\w[\w -]*?)\s*[:=][\s,;]*(\S.*?)\s*", pair) or re.fullmatch(
+            r"(\w+)(?:\s*[,;\t|]+\s*| +(?=[\d.]+$))([^,;\t|]+)", comment
+        ):
+            yield match[1], match[2]
+
+
+def _cosmology_number(key: str, value: Any) -> Any:
+    """The number that starts a value such as "70 km/s/Mpc", and h for H0."""
+    if not (match := re.match(rf"['\"]?{_NUMBER}(?![\d.,]?\d)", str(value).replace(",", ".", 1))):
+        return value
+    return round(float(match[1]) / (100 if key == "h" and float(match[1]) > 30 else 1), 8)
+
+
+class Statements:
+    """A table's metadata and comments, by key and as lines of text."""
+
+    def __init__(self, meta: Mapping[str, Any], remarks: Sequence[str], where: str) -> None:
+        self.where = where
+        self.keyed: dict[str, list[Any]] = {}
+        self.lines = list(remarks)
+        entries = []
+        for key, value in _entries(plain(meta)):
+            if key.lower() in ("comments", "comment", "history"):
+                self.lines += map(str, value if isinstance(value, list) else [value])
+            else:
+                entries.append((key, value))
+        for key, value in (*entries, *(pair for line in self.lines for pair in _pairs(line))):
+            self.keyed.setdefault(simplified(key), []).append(value)
+        self.lines = [plain_text(line) for line in (*self.lines, *(f"{k}: {v}" for k, v in entries))]
+
+    def spelt(self, key: str) -> list[Any]:
+        """Every value that is given for a key, however that is spelt, "unknown" included."""
+        spellings = (simplified(key), *_SPELLINGS.get(key, "").split())
+        return [value for spelling in spellings for value in self.keyed.get(spelling, ())]
+
+    def value(self, key: str, read: Callable[[Any], Any], remedy: str | None) -> Any:
+        """The one value that the file gives for `key`, or None if it gives none.
+
+        Where what it says is unclear, it is refused with `remedy`; if that is None, the user has settled it.
+        """
+        values = [v for v in self.spelt(key) if str(v).lower() not in ("", "null", "none", "unknown", "nan")]
+        try:
+            found = [read(_cosmology_number(key, value) if key in _IN_PROSE else value) for value in values]
+        except InputError as error:
+            if remedy is None:
+                return None
+            raise InputError(f"{self.where}: {key}: {error}; {remedy}") from None
+        if other := [value for value in found if not agree(value, found[0])]:
+            raise InputError(
+                f"{self.where} gives {key} as both {found[0]} and {other[0]}; correct it, or if it changes "
+                "from block to block, put each block in a file of its own"
+            )
+        return found[0] if found else self._from_prose(key, read, remedy)
+
+    def _from_prose(self, key: str, read: Callable[[Any], Any], remedy: str | None) -> Any:
+        mentions = [(line, value) for line in self.lines for value in _mentions(key, line)]
+        try:
+            values = [read(value) for line, value in mentions if value and not _IN_PASSING.search(line)]
+        except InputError:
+            values = []
+        # A bare mention is answered by a plain statement elsewhere.
+        clear = values and all(value is None or agree(value, values[0]) for _, value in mentions)
+        if mentions and not clear and remedy is not None:
+            raise InputError(f"{self.where} leaves its {key} unclear ({mentions[0][0][:90]!r}); {remedy}")
+        return values[0] if clear else None
+
+    def clauses(self) -> list[str]:
+        """The text, cut at the end of each sentence."""
+        return [clause for line in self.lines for clause in re.split(r"[.;] +(?=[A-Za-z])", line)]
+
+
+def _mentions(key: str, line: str) -> Iterator[Any]:
+    """The values of a fact that a line of prose gives: None or False for one that is only touched on."""
+    if key == "imf":
+        for clause in re.split(
+            r"[,;:=]|\.(?= [A-Za-z])|\band\b", re.sub(r"(?i)imf[^,;]* from [\d.]+-", "imf;", line)
+        ):
+            if named := re.search(f"(?i){_ANY_IMF}", clause):
+                yield named[0].title() if _IMF_CLAUSE.fullmatch(clause) else False
+    elif key in _IN_PROSE:
+        numbers = [_cosmology_number(key, m[1] or m[2]) for m in re.finditer(_IN_PROSE[key], line)]
+        if not numbers and re.search(r"(?i)cosmology\W+737|737 cosmology", line):
+            numbers = [0.7 if key == "h" else 0.3]
+        if not numbers and (named := re.search(_NAMED_COSMOLOGY, line)) and "cosmo" in line.lower():
+            from astropy.cosmology import realizations
+
+            cosmo = getattr(realizations, named[1].upper().replace("LANCK", "lanck") + named[2], None)
+            numbers = [cosmo and round(float(cosmo.h if key == "h" else cosmo.Om0), 6)]
+        vague = key == "h" and re.search(r"(?i)\bcosmology\b(?!\W*(none|null|unknown))", line)
+        yield from numbers or [None] * bool(vague)
