@@ -80,7 +80,8 @@ class TableWriter:
     def _chunks(self) -> Iterator[_Chunk]:
         if not len(self._spool):
             raise ValueError("no chunk was written; write an empty one to give the columns")
-        pairs = itertools.zip_longest(self._spool.replay(), self._beside.replay(), fillvalue=({}, {}))
+        none: _Chunk = ({}, {})
+        pairs = itertools.zip_longest(self._spool.replay(), self._beside.replay(), fillvalue=none)
         return ((columns | beside, typed_as) for (columns, typed_as), (beside, _) in pairs)
 
     def _describe(self, columns: Mapping[str, pa.Array]) -> dict[str, Any]:

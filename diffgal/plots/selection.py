@@ -42,8 +42,8 @@ def plot_selection(selection: Selection) -> Figure:
         axes.fill_between(grid, low, high, color=COLOURS[5], alpha=0.25, linewidth=0, label="central 68%")
         axes.plot(grid, median, color=COLOURS[6], linewidth=1.2, label="median")
         if "log_mstar_limit" in slices.colnames:
-            limits = (np.asarray(slices[name]) for name in ("log_mstar_limit", "z_min", "z_max"))
-            axes.hlines(*limits, color=COLOURS[1], linestyle="--", label="completeness limit")
+            limit, start, end = (np.asarray(slices[name]) for name in ("log_mstar_limit", "z_min", "z_max"))
+            axes.hlines(limit, start, end, color=COLOURS[1], linestyle="--", label="completeness limit")
         title = rf"from $10^{{{meta['log_mstar0']:g}}}\,\mathrm{{M}}_\odot$ at $z = {meta['z0']:g}$"
         mark = "" if meta.get("converged", True) else " (model not converged)"
         axes.set(xlabel=REDSHIFT, ylabel=LOG_MSTAR, xlim=grid[[0, -1]])

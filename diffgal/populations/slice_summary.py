@@ -52,7 +52,7 @@ class SliceSummary:
 
     def __init__(self, slices: Slices, properties: Sequence[str]) -> None:
         self._slices, count = slices, len(slices.edges) - 1
-        self._sums = {name: np.zeros(count) for name in _SUMS}
+        self._sums = np.zeros((count, len(_SUMS)))
         self._samples = {
             name: [_RunningSample() for _ in range(count)] for name in ("log_mstar", *properties)
         }
@@ -74,16 +74,8 @@ class SliceSummary:
         starts = np.cumsum(np.bincount(np.where(members.valid, index + 1, 0)))
         for each, rows in enumerate(np.split(order, starts[:-1])[1:]):
             weights, cdf = np.asarray(members.probability[rows], float), members.cdf[rows]
-            terms = (
-                len(rows),
-                members.in_window[rows],
-                weights,
-                weights**2,
-                weights * members.extrapolated[rows],
-                z[rows],
-            )
-            for name, term in zip(_SUMS, terms, strict=True):
-                self._sums[name][each] += np.sum(term)
+            window, outside = members.in_window[rows].sum(), weights[members.extrapolated[rows]].sum()
+            self._sums[each] += (len(rows), window, weights.sum(), np.sum(weights**2), outside, z[rows].sum())
             self._lowest_cdf[each] = cdf.min(initial=self._lowest_cdf[each])
             self._highest_cdf[each] = cdf.max(initial=self._highest_cdf[each])
             bins = (log_mstar[rows] / _BIN).astype(int).clip(0, _BINS - 1)
@@ -94,11 +86,11 @@ class SliceSummary:
 
     def upper_halves(self) -> tuple[np.ndarray, ...]:
         """For `check_counts`: the galaxies above each slice's median mass, that mass, z, and their volume."""
-        held = self._sums["count"] > 0
-        total, counts = self._sums["count"][held], self._counts[held]
+        held = self._sums[:, 0] > 0
+        (total, *_, z), counts = self._sums[held].T, self._counts[held]
         upper = np.cumsum(counts, axis=1) >= total[:, None] / 2
         number, density = (np.sum(each, axis=1, where=upper) for each in (counts, self._densities[held]))
-        return number, _BIN * upper.argmax(axis=1), self._sums["z"][held] / total, number / density
+        return number, _BIN * upper.argmax(axis=1), z / total, number / density
 
     @np.errstate(invalid="ignore", divide="ignore")
     def table(self, target: Target, cosmo: Cosmology, force: bool) -> Table:
@@ -106,7 +98,7 @@ class SliceSummary:
 
         With `force` the probabilities' sum is in doubt, so only the range of mass says what a slice holds.
         """
-        sums, slices = self._sums, self._slices
+        sums, slices = dict(zip(_SUMS, self._sums.T, strict=True)), self._slices
         table = Table({"z_min": slices.edges[:-1], "z_max": slices.edges[1:]})
         if slices.volumes is not None:
             table["volume"] = Column(slices.volumes, unit="Mpc3")

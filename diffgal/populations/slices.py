@@ -21,7 +21,7 @@ FEWEST_GALAXIES = 30
 _MASS_OFFSET, _MOST_EXCESS, _MOST_DEFICIT = 0.3, 3.0, 10.0
 
 
-def survey_area(area_arcmin2: float | None, area_deg2: float | None) -> float | None:
+def survey_area(area_arcmin2: Numeric, area_deg2: Numeric) -> float | None:
     """The area in arcmin^2, from whichever was given."""
     if area_arcmin2 is not None and area_deg2 is not None:
         raise InputError(f"give only one of {keyword('area_arcmin2')} and {keyword('area_deg2')}")
@@ -167,7 +167,7 @@ class Survey:
         ):
             raise InputError(f"{keyword('z_edges')} may give {MAX_SLICES} slices, up to z = {MAX_REDSHIFT:g}")
         count, each = 1 if edges is None else len(edges) - 1, f"one for each slice of {keyword('z_edges')}"
-        volume = volume.to_value("Mpc3") if hasattr(volume, "to_value") else volume  # type: ignore[union-attr]
+        volume = volume.to_value("Mpc3") if hasattr(volume, "to_value") else volume
         volumes = None if volume is None else np.ravel(volume).astype(float)
         if volumes is not None and (len(volumes) != count or not np.all((volumes > 0) & (volumes < np.inf))):
             raise InputError(
