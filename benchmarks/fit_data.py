@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import diffgal as dg
-from diffgal.inference.likelihood.forward_model import Lattice
+from diffgal.inference.likelihood.forward_model import ForwardModel
 from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.inference.simulation import join, observe, survey_layout
 
@@ -38,7 +38,7 @@ def mock(bins):
             for population in ("star_forming", "quiescent")
         )
     )
-    expected = jax.jit(Lattice.log_phi)(
-        Lattice(layout, dg.Scatter(), dg.Cosmology()), dg.load_gsmf(), dg.Scatter()
+    expected = jax.jit(ForwardModel.log_phi)(
+        ForwardModel(layout, dg.Scatter(), dg.Cosmology()), dg.load_gsmf(), dg.Scatter()
     )
     return observe(layout, np.asarray(expected), ErrorModel(), random)

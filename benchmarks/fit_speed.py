@@ -12,7 +12,7 @@ from scipy import optimize
 
 import diffgal as dg
 from diffgal.inference.fit.optimise import one_blas_thread, search, starting_points
-from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.likelihood.building import build_model
 
 
 def whole_fit(name, data):

@@ -12,7 +12,7 @@ from harness import finish, report
 from scipy import stats
 
 import diffgal as dg
-from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.likelihood.building import build_model
 from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.inference.simulation import expected_log_phi, observe, survey_layout
 from diffgal.inference.terms.simulation import simulate_lensing, simulate_pairs

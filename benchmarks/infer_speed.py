@@ -16,7 +16,7 @@ from harness import finish, report
 
 import diffgal as dg
 from diffgal.inference.fit.optimise import search, whitening
-from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.likelihood.building import build_model
 
 THINNING, STRETCH, AUTOCORRELATION_TIMES = 20, 5000, 50
 

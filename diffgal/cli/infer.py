@@ -9,9 +9,9 @@ import typer
 from diffgal.cli import model_options as modelling
 from diffgal.cli import table_options as reading
 from diffgal.cli import term_options as adding
-from diffgal.cli.common import check_plot, draw, note, say
-from diffgal.io.formats.atomic import check_output, put_in_place, when_in_place
-from diffgal.io.formats.suffixes import POSTERIOR_SUFFIXES
+from diffgal.cli.common import draw, note, say, wrote
+from diffgal.io.formats.atomic import check_outputs, output_path, put_in_place, when_in_place
+from diffgal.io.formats.suffixes import FIGURE_SUFFIXES, POSTERIOR_SUFFIXES
 
 _FIGURES = ".png, .pdf or .svg"
 
@@ -40,8 +40,9 @@ def command(
     lensing: adding.LensingOption = None,
     bias: adding.BiasOption = None,
     term_set: adding.TermSetOption = None,
-    form: modelling.FormOption = "rp25",
-    kernel: modelling.KernelOption = "gaussian",
+    model: modelling.ModelOption = None,
+    form: modelling.FormOption = None,
+    kernel: modelling.KernelOption = None,
     priors: modelling.PriorsOption = None,
     prior: modelling.PriorOption = None,
     floor: modelling.FloorOption = 0.05,
@@ -72,24 +73,22 @@ def command(
     if distributed:
         join_cluster()
     from diffgal.inference.likelihood.noise import ErrorModel
+    from diffgal.inference.result_files import unused_path
     from diffgal.inference.sampling.job import infer
     from diffgal.inference.sampling.posterior import Posterior
 
-    if output:
-        check_output(output, POSTERIOR_SUFFIXES)
     wanted = (
         (plot, Posterior.plot),
         (plot_corner, Posterior.plot_corner),
         (plot_scatter, Posterior.plot_scatter),
     )
     figures = [(path, make) for path, make in wanted if path]
-    for path, _ in figures:
-        check_plot(path)
+    check_outputs((output, POSTERIOR_SUFFIXES), *((path, FIGURE_SUFFIXES) for path, _ in figures))
     given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
     data = reading.read_sources(sources, **options)
     terms = adding.terms_from_options(sigma_ran, mass_pairs, lensing, bias, term_set)
     leads = jax.process_index() == 0
-    checkpoint = output and output.with_name(f"{output.name}.checkpoint.npz")
+    checkpoint = output and output_path(f"{output}.checkpoint.npz")
     if checkpoint is None:
         note("without -o the draws are not kept, and the run can't be resumed")
     elif checkpoint.exists():
@@ -99,6 +98,7 @@ def command(
         posterior = infer(
             data,
             terms=terms,
+            model=model,
             form=form,
             scatter=kernel,
             priors=given,
@@ -116,13 +116,11 @@ def command(
         )
     if leads:
         if output and checkpoint:
-            posterior.save(output)
+            wrote(f"wrote {posterior.save(output if posterior.converged else unused_path(output))}")
             when_in_place(checkpoint.unlink)
-            say(f"wrote {output}")
-        modelling.note_unused_rows(data, posterior)
         print(posterior.summary())
         for path, make in figures:
-            draw(make(posterior), path)
+            draw(make(posterior), path if posterior.converged else unused_path(path))
     put_in_place()
     wait_for_all("saved")  # A process that ended early with an error would take the job down.
     if not posterior.converged:

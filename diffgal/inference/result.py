@@ -1,20 +1,26 @@
 """What a fit and a posterior have in common: a central function, and draws about it."""
 
 import abc
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
+import equinox as eqx
 import jax
 import numpy as np
 
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.inference.likelihood.noise import ErrorModel
-from diffgal.inference.parameters.parametrisation import Components, Parametrisation
+from diffgal.inference.parameters.forms import GivenForm, TabulatedForm
+from diffgal.inference.parameters.parametrisation import Parametrisation
+from diffgal.inference.parameters.templates import Template
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
 from diffgal.model import FittedModel, Model
+from diffgal.numerics.batching import in_batches
 from diffgal.scatter import Scatter
 
 MAX_DRAWS = 1_000_000
@@ -26,7 +32,7 @@ class Result(FittedModel):
     """An intrinsic mass function that was found from measurements, with its uncertainty.
 
     Attributes:
-        data: The rows that were fitted, with no galaxy counted twice.
+        data: The rows that were fitted, with no galaxy counted twice. Its `skipped` names all others.
         predicted: Each row's model log10 φ, with its survey's offsets.
     """
 
@@ -53,37 +59,30 @@ class Result(FittedModel):
         """Every parameter, fixed ones too: a fit's optimum, or a posterior's medians."""
         space = self.parametrisation.space
         central = space.fixed | dict(zip(self.names, self._centre().tolist(), strict=True))
-        return {parameter.name: central[parameter.name] for parameter in space.parameters}
-
-    @cached_property
-    def _components(self) -> Components:
-        return self.parametrisation.at(self.values)
+        return {name: float(central[name]) for name, _ in space.roles}
 
     @cached_property
     def model(self) -> Model:
-        return self._model_of(self._components)
-
-    def _model_of(self, components: Components) -> Model:
-        evolves = getattr(self.parametrisation.form, "evolves", True)
-        return Model(*components, epoch=None if evolves else self.gsmf.calibration.z_range)
-
-    def model_draws(self, count: int = 200, seed: int = 0) -> Model:
-        draws = self._model_of(self.component_draws(count, seed))
-        halos = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *leaf.shape)), draws.halos)
-        return draws.replace(halos=halos)
+        """At `values`, with the haloes that it was made with. Without evolution, it holds at one epoch."""
+        form = self.parametrisation.form
+        tabulated = isinstance(form, GivenForm | TabulatedForm)
+        evolves = len(form.table(self.values)) > 1 if tabulated else getattr(form, "evolves", True)  # type: ignore[union-attr]
+        return self.parametrisation.at(
+            self.values, None if evolves else self.parametrisation.coverage.z_range
+        )
 
     @property
     def gsmf(self) -> MassFunction:
-        """The intrinsic function at `values`, which is `extrapolated` beyond the data's reach."""
-        return self._components.gsmf
+        """The intrinsic function at `values`, which is `extrapolated` beyond the data."""
+        return self.model.gsmf
 
     @property
     def scatter(self) -> Scatter:
-        return self._components.scatter
+        return self.model.scatter
 
     @property
     def cosmo(self) -> Cosmology:
-        return self._components.cosmo
+        return self.model.cosmo
 
     def sample(self, count: int = 200, seed: int = 0) -> dict[str, np.ndarray]:
         """Draws of the free parameters, each of shape (count,). One seed always picks the same draws."""
@@ -93,23 +92,38 @@ class Result(FittedModel):
             )
         return dict(zip(self.names, self._sample(count, np.random.default_rng(seed)).T, strict=True))
 
-    def component_draws(self, count: int = 200, seed: int = 0) -> Components:
-        """Draws of `gsmf`, `scatter` and `cosmo`, with a leading axis of `count` on every leaf."""
-        return self.parametrisation.at(self.sample(count, seed))
+    @property
+    def has_draws(self) -> bool:
+        return not isinstance(self.parametrisation.form, TabulatedForm)
+
+    def model_draws(self, count: int = 200, seed: int = 0) -> Model:
+        return self.parametrisation.at(self.sample(count, seed), self.model.epoch)
+
+    component_draws = model_draws
 
     def draws(self, count: int = 200, seed: int = 0) -> MassFunction:
         """Draws of `gsmf`, as one pytree whose leaves have a leading axis of `count`, for `jax.vmap`."""
-        return self.component_draws(count, seed).gsmf
+        return self.model_draws(count, seed).gsmf
 
-    def map(self, quantity: Callable[[Components], Any], count: int = 200, seed: int = 0) -> Any:
-        """Any quantity, for each of `count` draws: its arrays gain a leading axis.
+    def map(self, quantity: Callable[[Model], Any], count: int = 200, seed: int = 0) -> Any:
+        """A function of a `Model` that JAX can trace, for each of `count` draws. Its arrays gain an axis."""
+        return in_batches(eqx.filter_jit(jax.vmap(quantity)), self.model_draws(count, seed), _MAPPED_AT_ONCE)
 
-        Args:
-            quantity: A function that JAX can trace, of one draw's `.gsmf`, `.scatter` and `.cosmo`.
-        """
-        # Whole batches, since a remainder would be compiled a second time.
-        batches = -(-count // _MAPPED_AT_ONCE)
-        draws = self.component_draws(count, seed)
-        padded = jax.tree.map(lambda leaf: leaf[np.arange(batches * _MAPPED_AT_ONCE) % count], draws)
-        mapped = jax.lax.map(quantity, padded, batch_size=_MAPPED_AT_ONCE)
-        return jax.tree.map(lambda leaf: leaf[:count], mapped)
+    def with_form(self, form: MassFunction) -> Self:
+        """Restore the user's own form, of which a file holds only a table. Its numbers do not matter."""
+        saved, given = self.parametrisation.form, GivenForm(Template.of(form))
+        if not isinstance(saved, TabulatedForm):
+            raise InputError("this result has its form already; use it as it is")
+        table = given.table(self.values) if set(given.template.names) <= set(self.values) else np.nan
+        if not np.all((np.abs(table - saved.log_phi) < 1e-4) | (saved.log_phi < -20)):
+            raise InputError(f"this {type(form).__name__} is not the {saved.own} that was fitted; give that")
+        return replace(self, parametrisation=replace(self.parametrisation, form=given))  # type: ignore[type-var]
+
+    def _rows_left_out(self) -> list[str]:
+        """A line for each cause, with its count."""
+        causes = Counter(line.rpartition(": ")[2] for line in self.data.skipped)
+        left_out = [
+            f"{n} more rows were {cause}" for cause, n in causes.items() if cause.startswith("left out")
+        ]
+        unread = sum(n for cause, n in causes.items() if not cause.startswith("left out"))
+        return left_out + [f"{unread} more rows were skipped in reading"] * bool(unread)

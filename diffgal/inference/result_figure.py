@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from diffgal.inference.likelihood.forward_model import Lattice
+from diffgal.inference.likelihood.forward_model import ForwardModel
 from diffgal.inference.result import Result
 from diffgal.inference.simulation import join, survey_layout
 from diffgal.mass_functions import MassFunction
@@ -37,7 +37,7 @@ Curves = Callable[[MassFunction, Scatter], dict[str, np.ndarray]]
 Bands = Callable[[Curves, np.ndarray, np.ndarray], dict[str, np.ndarray]]
 """From those, the masses and the redshifts to two labelled ranges, the wider first; shapes (2, z, masses)."""
 
-_on_lattice = compiled(Lattice.log_phi)
+_on_lattice = compiled(ForwardModel.log_phi)
 
 
 def _observed_curves(fit: Result, log_m: np.ndarray, z: np.ndarray) -> Curves:
@@ -47,7 +47,7 @@ def _observed_curves(fit: Result, log_m: np.ndarray, z: np.ndarray) -> Curves:
     shells = list(zip(z, z, strict=True))
     points = join(*(survey_layout(shells, log_m, bin_width=0.0, population=name) for name in names))
     with jax.enable_x64():
-        lattice = Lattice(points, fit.scatter, fit.cosmo)
+        lattice = ForwardModel(points, fit.scatter, fit.cosmo)
 
     def curves(gsmf: MassFunction, scatter: Scatter) -> dict[str, np.ndarray]:
         with jax.enable_x64():
@@ -60,8 +60,8 @@ def _observed_curves(fit: Result, log_m: np.ndarray, z: np.ndarray) -> Curves:
 def plot_fit(fit: Result, bands: Bands | None = None) -> Figure:
     """Curves are at the stated redshift. Each residual is from its own bin's and survey's prediction."""
     data = fit.data
-    # A miss past the strip is drawn at its edge.
-    misses = replace(data, log_phi=np.clip(data.log_phi - fit.predicted, -_RESIDUAL_RANGE, _RESIDUAL_RANGE))
+    # A residual past the strip is drawn at its edge.
+    residuals = replace(data, log_phi=(data.log_phi - fit.predicted).clip(-_RESIDUAL_RANGE, _RESIDUAL_RANGE))
     panels = panel_rows(data)
     z = np.array([np.median(data.z_min[rows] + data.z_max[rows]) / 2 for rows in panels])
     log_m = np.linspace(data.log_mstar.min() - 0.3, data.log_mstar.max() + 0.3, 80)
@@ -79,7 +79,7 @@ def plot_fit(fit: Result, bands: Bands | None = None) -> Figure:
         tops, strips = grid[::2].ravel(), grid[1::2].ravel()
         for index, rows in enumerate(panels):
             top, strip = tops[index], strips[index]
-            for axes, shown, bottom in ((top, data, floor), (strip, misses, -_RESIDUAL_RANGE)):
+            for axes, shown, bottom in ((top, data, floor), (strip, residuals, -_RESIDUAL_RANGE)):
                 draw_bins(axes, shown[rows], surveys, bottom, markersize=2.8, alpha=0.8)
             for (_, edges), shade in shaded:
                 top.fill_between(log_m, *edges[:, index], color=shade, linewidth=0, zorder=0)

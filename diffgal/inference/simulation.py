@@ -32,7 +32,7 @@ def survey_layout(
         "survey": survey,
         "population": population,
         "bin_width": float(bin_width),
-        "log_phi": 0.0,
+        "log_phi": -6.0,
         "log_phi_err_lo": float(error),
         "log_phi_err_hi": float(error),
         "upper_limit": False,

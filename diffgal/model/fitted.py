@@ -10,8 +10,8 @@ from diffgal.model.model import Model
 
 # Each kind of saved result, by its suffix, and its reader. They are named here so that none loads unasked.
 _READERS = {
-    ".json": "diffgal.inference.fit.file:load_fit",
-    ".nc": "diffgal.inference.sampling.file:load_posterior",
+    ".json": "diffgal.inference.fit.result:load_fit",
+    ".nc": "diffgal.inference.sampling.posterior:load_posterior",
 }
 
 
@@ -26,6 +26,11 @@ class FittedModel(abc.ABC):
     @property
     @abc.abstractmethod
     def converged(self) -> bool: ...
+
+    @property
+    def has_draws(self) -> bool:
+        """False where a file could keep only the central function."""
+        return True
 
     @abc.abstractmethod
     def model_draws(self, count: int = 200, seed: int = 0) -> Model:

@@ -1,15 +1,17 @@
 from dataclasses import replace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from scipy.optimize import rosen, rosen_der, rosen_hess
+from scipy.optimize import rosen_hess
 
 import diffgal as dg
-from diffgal.inference.fit.optimise import minimise, search
+from diffgal.inference.fit.optimise import Minimiser, starting_points
 from diffgal.inference.fit.result import FitError
-from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.likelihood.building import build_model
+from diffgal.inference.likelihood.likelihood import loss_and_prediction
 from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.inference.simulation import expected_log_phi, join, observe, survey_layout
 from diffgal.io.measurements.tables import as_table
@@ -48,12 +50,10 @@ def test_one_schechter_function_meets_least_squares(one_bin, form):
     assert fit.gsmf.extrapolated(np.array([10, 8, 12, 10]), np.array([1, 1, 1, 2])).tolist() == [0, 1, 1, 1]
 
 
-def recentred(objective, centre):
-    def moved(position):
-        cost, gradient = objective(position)
-        return cost - position @ centre, gradient - centre
-
-    return moved
+def recentred(data, position):
+    likelihood, centre = data
+    loss, predicted = loss_and_prediction(likelihood, position)
+    return loss - position @ centre, predicted
 
 
 def test_simulated_surveys_return_their_parameters_within_the_errors():
@@ -76,7 +76,7 @@ def test_simulated_surveys_return_their_parameters_within_the_errors():
         model = build_model(observe(layout, expected, ErrorModel(), random), free_scatter=False)[0]
         # The priors are centred on the truth. Each is moved by a draw of itself, so as not to give it away.
         centre = random.standard_normal(len(model.space.names)) * model.space.has_role("shape")
-        best = minimise(recentred(model.objective(), centre), centre)
+        best = Minimiser(recentred, (model, centre)).minimise(centre)
         low, value, high = model.space.at(
             best.position + np.outer([-1, 0, 1], np.sqrt(np.diag(np.linalg.inv(best.hessian))))
         )
@@ -118,24 +118,23 @@ def test_totals_alone_leave_the_quiescent_part_in_place():
 
 
 def test_search_finds_both_modes_and_backs_out_of_undefined_corners():
-    def objective(positions):
-        x, y = positions.T
-        cost, gradient = 5 * (x**2 - 1) ** 2 + x / 2 + y**2, [20 * x * (x**2 - 1) + 0.5, 2 * y]
-        return np.where(y > 0.3, np.inf, cost), np.where(y > 0.3, np.nan, gradient).T
+    def loss(_, position):
+        x, y = position
+        return jnp.where(y > 0.3, jnp.nan, 5 * (x**2 - 1) ** 2 + x / 2 + y**2), x
 
-    found = search(objective, 2, starts=12, seed=0)
+    found = Minimiser(loss, None).search(starting_points(2, 12, seed=0))
     roots = np.sort(np.roots([20, 0, -20, 0.5]))
     np.testing.assert_allclose([optimum.position[0] for optimum in found.optima], roots[[0, 2]], atol=2e-3)
     assert 1 < found.agreeing < 12
 
 
 @pytest.mark.parametrize("size", [2, 10, 40])
-def test_descent_follows_rosenbrocks_valley_to_its_end(size):
-    def objective(positions):
-        return rosen(positions.T), np.array([rosen_der(position) for position in positions])
+def test_the_optimiser_follows_rosenbrocks_valley_to_its_end(size):
+    def loss(_, x):
+        return jnp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2), x
 
-    best = minimise(objective, np.zeros(size))
-    assert best.converged and best.cost < 1e-3
+    best = Minimiser(loss, None).minimise(np.zeros(size))
+    assert best.converged and best.loss < 1e-3
     np.testing.assert_allclose(best.hessian, rosen_hess(best.position), atol=0.01)
 
 

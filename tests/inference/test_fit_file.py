@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import diffgal as dg
-from diffgal.inference.likelihood.likelihood import build_model
+from diffgal.inference.likelihood.building import build_model
 from diffgal.inference.parameters.parametrisation import Parametrisation
 from diffgal.inference.parameters.templates import encode
 from diffgal.inference.simulation import survey_layout
@@ -61,8 +61,8 @@ def test_round_trip_is_strict_json_and_keeps_unbounded_errors(tmp_path):
 )
 def test_every_form_and_kernel_is_saved(options):
     before = build_model(survey_layout([(0, 1), (1, 2)], [9, 10]), **options)[0].parametrisation
-    after = Parametrisation.from_json(json.loads(json.dumps(before.to_json(), allow_nan=False)))
     values = {name: prior.quantile(0.7) for name, prior in before.space.priors.items()}
+    after = Parametrisation.from_json(json.loads(json.dumps(before.to_json(values), allow_nan=False)))
     assert after.space.priors == before.space.priors
     assert jax.tree.all(jax.tree.map(np.array_equal, before.at(values), after.at(values)))
 
@@ -86,7 +86,7 @@ def test_code_is_never_saved():
     [
         (lambda text: text[:500], "cut short"),
         (lambda text: "[]", "not a diffgal fit"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3"),
         (lambda text: text.replace('"Scatter"', '"Popen"'), "damaged"),
         (
             lambda text: text.replace('"values": {"sigma_shmr": 0.15', '"values": {"sigma_shmr": 0.2'),

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.optimize import approx_fprime
 
 from diffgal.inference.parameters.priors import lognormal, normal
-from diffgal.inference.parameters.space import Parameter, ParameterSpace
+from diffgal.inference.parameters.space import NamedParameter, ParameterSpace
 from diffgal.inference.sampling.geometry import Cutoff, Geometry, learn_geometry, linear_geometry
 
 
@@ -29,7 +29,10 @@ def test_it_is_a_bijection_of_constant_volume(seed):
 
 def test_a_curved_ridge_is_straightened():
     space = ParameterSpace(
-        (Parameter("sigma_shmr", lognormal(0.15, 0.5), "scatter"), Parameter("log_mc", normal(0, 1), "shape"))
+        (
+            NamedParameter("sigma_shmr", lognormal(0.15, 0.5), "scatter"),
+            NamedParameter("log_mc", normal(0, 1), "shape"),
+        )
     )
     x, across = np.random.default_rng(0).standard_normal((2, 2000))
     positions = np.column_stack([x, x**2 + 0.1 * across])

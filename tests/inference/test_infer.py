@@ -17,10 +17,8 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 import diffgal as dg
-from diffgal.inference.sampling.checkpoints import load_checkpoint
-from diffgal.inference.sampling.fingerprint import fingerprint
-from diffgal.inference.sampling.sampler import Settings
-from diffgal.inference.simulation import join, survey_layout
+from diffgal.inference.sampling.checkpoints import Checkpoint
+from diffgal.inference.simulation import survey_layout
 from diffgal.io.measurements.tables import as_table
 from diffgal.io.term_tables import read_terms
 
@@ -108,8 +106,8 @@ def assert_same_draws(one, other):
 
 
 def log_likelihood(problem, sigma_shmr, sigma_ran, log_phi):
-    misses = (log_phi - problem["data"].log_phi) / ERROR
-    return -np.sum(misses**2, axis=-1) / 2 + stats.norm.logpdf(
+    residuals = (log_phi - problem["data"].log_phi) / ERROR
+    return -np.sum(residuals**2, axis=-1) / 2 + stats.norm.logpdf(
         problem["terms"][0].sigma[0], sigma_ran, RAN_ERROR
     )
 
@@ -143,8 +141,10 @@ def test_a_narrow_interval_from_mass_functions_alone_is_not_called_measured(post
 
 def test_each_rows_log_likelihood_is_kept(problem, posterior):
     shmr, ran, log_mc = (posterior.samples[name][1, 7] for name in FREE)
-    misses = (binned(np.hypot(shmr, ran), log_mc) - problem["data"].log_phi) / ERROR
-    np.testing.assert_allclose(posterior.log_likelihood["gsmf"][1, 7], stats.norm.logpdf(misses), atol=0.02)
+    residuals = (binned(np.hypot(shmr, ran), log_mc) - problem["data"].log_phi) / ERROR
+    np.testing.assert_allclose(
+        posterior.log_likelihood["gsmf"][1, 7], stats.norm.logpdf(residuals), atol=0.02
+    )
 
 
 def test_intervals_cover_the_truth(problem, tmp_path):
@@ -169,7 +169,7 @@ def test_the_numpyro_model_is_the_same_density_and_can_be_conditioned_and_extend
 
     def extended():
         values = dg.numpyro_model(model)
-        scatter = model.parametrisation.components(values).scatter
+        _, scatter, _ = model.parametrisation.components(values)
         numpyro.sample("mine", numpyro.distributions.Normal(scatter.total(0.0), 0.05), obs=0.2)
 
     conditioned = numpyro.handlers.condition(extended, {"log_mc": 10.68})
@@ -191,6 +191,28 @@ def test_an_unconverged_run_is_kept_marked_and_fails(arguments, cli, tmp_path):
     assert not kept.converged and kept.samples["log_mc"].shape == (4, 50)
     assert "NOT CONVERGED" in (tmp_path / "corner.svg").read_text()
     assert {path.name for path in tmp_path.iterdir()} == {"short.nc", "corner.svg"}
+
+
+def test_an_unconverged_run_replaces_nothing_and_loses_no_draws(arguments, unbroken, cli, tmp_path):
+    good = unbroken.save(tmp_path / "run.nc").read_bytes()
+    (tmp_path / "corner.svg").write_text("earlier")
+    outcome = cli(*arguments, "--draws", 50, "--quiet", "-o", "run.nc", "--plot-corner", "corner.svg")
+    assert outcome.status == 1 and "wrote run.unconverged.nc" in outcome.err
+    assert (tmp_path / "run.nc").read_bytes() == good and (tmp_path / "corner.svg").read_text() == "earlier"
+    short = dg.load_posterior("run.unconverged.nc")
+    assert short.samples["log_mc"].shape == (4, 50) and (tmp_path / "corner.unconverged.svg").exists()
+    with pytest.warns(UserWarning, match="run.nc is kept"):
+        assert short.save("run.nc").name == "run.unconverged-2.nc"
+    assert (tmp_path / "run.nc").read_bytes() == good
+
+
+@pytest.mark.parametrize("name", ["mock.ecsv", "priors.toml", "ran.csv"])
+def test_no_output_replaces_an_input(arguments, folder, cli, tmp_path, name):
+    before = (folder / name).read_bytes()
+    (tmp_path / "run.nc").symlink_to(folder / name)
+    outcome = cli(*arguments, "-o", "run.nc")
+    assert outcome.status == 2 and "would replace the input" in outcome.err
+    assert (folder / name).read_bytes() == before
 
 
 def start(arguments, **environment):
@@ -246,10 +268,16 @@ def test_two_processes_give_the_draws_of_one(arguments, unbroken, tmp_path):
 def test_a_checkpoint_of_version_1_opens_whole_and_resumes(problem, posterior, tmp_path):
     with np.load(CHECKPOINT) as archive:
         saved = dict(archive)
-    run = str(saved.pop("fingerprint"))
-    np.testing.assert_equal(load_checkpoint(CHECKPOINT, run), saved)
+    del saved["fingerprint"]
+    copy = shutil.copy(CHECKPOINT, tmp_path)
+    np.testing.assert_equal(Checkpoint(copy).state, saved)
+    edited = replace(problem["data"], log_phi=problem["data"].log_phi + 0.002)
+    for other in ({"data": edited}, {"priors": PRIORS | {"alpha": -1.01}}, {"chains": 3}):
+        with pytest.raises(dg.InputError, match="checkpoint of a run with other"):
+            dg.infer(**problem | STOPPED | other, checkpoint=copy)
 
-    resumed = dg.infer(**problem, **STOPPED, checkpoint=shutil.copy(CHECKPOINT, tmp_path))
+    resumed = dg.infer(**problem, **STOPPED, checkpoint=copy)
+    assert_same_draws(dg.infer(**problem, **STOPPED, checkpoint=copy), resumed)
     np.testing.assert_array_equal(resumed.sample_stats["energy"][:, :50], saved["energy"])
     for index, (name, prior) in enumerate(zip(FREE, DISTRIBUTIONS, strict=True)):
         kept, new = np.split(resumed.samples[name], [50], axis=1)
@@ -260,23 +288,13 @@ def test_a_checkpoint_of_version_1_opens_whole_and_resumes(problem, posterior, t
         assert new.std() == pytest.approx(posterior.samples[name].std(), rel=0.2)
 
 
-def test_a_run_of_several_surveys_keeps_the_fingerprint_that_version_1_gave_it():
-    masses = [10.0, 10.5, 11.0]
-    data = join(
-        survey_layout([(0, 0.5), (1, 2)], masses, survey="b"),
-        survey_layout([(0, 0.5)], masses, survey="a 1", population="quiescent"),
-    )
-    found = fingerprint(*dg.build_model(data), dg.ErrorModel(), {}, Settings())
-    assert found == "f33114c757cdcaa9a80c5cadcbdae4af518b8285c96eca91af80c3a84423b6c3"
-
-
 @pytest.mark.parametrize("offset", [8, 10, 16], ids=["flags", "compression", "checksum"])
 def test_a_damaged_checkpoint_is_refused_in_words(tmp_path, offset):
     spoilt = bytearray(CHECKPOINT.read_bytes())
     spoilt[spoilt.rindex(b"PK\x01\x02") + offset] ^= 1  # In the last entry of the archive's directory.
     (tmp_path / "run.npz").write_bytes(spoilt)
     with pytest.raises(dg.InputError, match="is damaged"):
-        load_checkpoint(tmp_path / "run.npz", "any run")
+        Checkpoint(tmp_path / "run.npz")
 
 
 def test_a_file_that_is_no_checkpoint_is_left_alone(problem, tmp_path):
@@ -297,9 +315,9 @@ def test_a_run_too_large_to_keep_is_refused_at_once():
     [
         (["-o", "draws.json"], ".nc"),
         (["--plot-scatter", "widths.doc"], ".png"),
-        (["--chains", "0"], "chains = 0"),
+        (["--chains", "0"], "--chains 0"),
         (["--chains", "1000", "--draws", "1000"], "over the limit"),
-        (["--target-accept", "1"], "target_accept"),
+        (["--target-accept", "1"], "--target-accept"),
         (["--prior", "sigma_shmr=uniform(0.3, 0.1)"], "is empty"),
         (["--prior", "sigma_shmr=uniform(-2, -1)"], "outside its bounds"),
         (["--lensing", "absent.csv"], "absent.csv"),

@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special
 
 import diffgal as dg
-from diffgal.inference.likelihood.forward_model import Lattice
+from diffgal.inference.likelihood.forward_model import ForwardModel
 from diffgal.inference.simulation import expected_log_phi, join, survey_layout
 from diffgal.scatter.banded import Blurred
 
@@ -18,7 +18,7 @@ RP25 = dg.load_gsmf("rp25-intrinsic")
 
 def forward(layout, gsmf, scatter, offset=None):
     return np.asarray(
-        jax.jit(Lattice.log_phi)(Lattice(layout, scatter, dg.Cosmology()), gsmf, scatter, offset)
+        jax.jit(ForwardModel.log_phi)(ForwardModel(layout, scatter, dg.Cosmology()), gsmf, scatter, offset)
     )
 
 

@@ -14,7 +14,7 @@ from diffgal.inference.likelihood.overlap import independent_rows
 from diffgal.inference.simulation import join, survey_layout
 
 QUOTED_ONLY = ErrorModel(0, 0, 0, 0, 0, np.inf)
-log_likelihood, misses = jax.jit(Noise.log_likelihood), jax.jit(Noise.misses)
+log_likelihood, residuals = jax.jit(Noise.log_likelihood), jax.jit(Noise.residuals)
 
 
 def bins(masses, population="all", **columns):
@@ -47,7 +47,7 @@ def test_shared_errors_are_marginalised_as_a_multivariate_normal():
 @given(st.floats(0.005, 2) | st.just(np.inf), st.floats(0.005, 2))
 def test_each_end_of_an_error_bar_is_one_error_away(low, high):
     noise = Noise(bins(np.full(42, 10.0), log_phi_err_lo=low, log_phi_err_hi=high), QUOTED_ONLY)
-    found = misses(noise, np.concatenate([[-min(low, 1e6), high], np.linspace(-3, 3, 40)]))
+    found = residuals(noise, np.concatenate([[-min(low, 1e6), high], np.linspace(-3, 3, 40)]))
     np.testing.assert_allclose(found[:2], [-1, 1], atol=1e-5)
     assert np.all(np.diff(found[2:]) > 0)
 

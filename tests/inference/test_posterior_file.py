@@ -46,7 +46,7 @@ def test_version_1_still_means_what_it_did(posterior):
 def test_draws_have_a_leading_axis_on_every_leaf(name):
     result = dg.load_result(SAMPLE.with_name(name))
     draws = result.component_draws(3, seed=1)
-    assert {leaf.shape for leaf in jax.tree.leaves(draws)} == {(3,)}
+    assert {leaf.shape[0] for leaf in jax.tree.leaves(draws)} == {3}
     assert jax.tree.all(jax.tree.map(np.array_equal, draws.gsmf, result.draws(3, seed=1)))
     assert not jax.tree.all(jax.tree.map(np.array_equal, draws.gsmf, result.draws(3, seed=2)))
     with pytest.raises(dg.InputError, match="0 draws"):
@@ -99,7 +99,7 @@ def test_a_stuck_run_has_not_converged():
 
 @pytest.mark.parametrize(
     ("attribute", "value", "words"),
-    [("format", "other", "not a diffgal posterior"), ("version", 2, "version 2"), ("model", "{}", "damaged")],
+    [("format", "other", "not a diffgal posterior"), ("version", 3, "version 3"), ("model", "{}", "damaged")],
 )
 def test_bad_attributes(tmp_path, attribute, value, words):
     with h5py.File(shutil.copy(SAMPLE, tmp_path), "r+") as file:
@@ -156,7 +156,7 @@ def test_a_damaged_index_is_refused_in_words(tmp_path, mark):
 
 def test_a_grid_is_no_posterior():
     with pytest.raises(dg.InputError, match="but a grid of tracks"):
-        dg.load_gsmf(SAMPLE.parents[1] / "grids" / "grid_v1.nc")
+        dg.load_gsmf(SAMPLE.parents[1] / "tracks" / "grid_v1.nc")
 
 
 def test_figures(posterior):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from diffgal import InputError
-from diffgal.inference.likelihood.numpyro_model import distribution
+from diffgal.inference.likelihood.numpyro_model import PriorDistribution
 from diffgal.inference.parameters.priors import (
     lognormal,
     loguniform,
@@ -14,7 +14,7 @@ from diffgal.inference.parameters.priors import (
     read_priors,
     uniform,
 )
-from diffgal.inference.parameters.space import Parameter, ParameterSpace
+from diffgal.inference.parameters.space import NamedParameter, ParameterSpace
 
 PAIRS = [
     (normal(1, 2), stats.norm(1, 2)),
@@ -25,7 +25,7 @@ PAIRS = [
     (loguniform(0.01, 1), stats.loguniform(0.01, 1)),
 ]
 SPACE = ParameterSpace(
-    tuple(Parameter(f"p{index}", prior, "shape") for index, (prior, _) in enumerate(PAIRS))
+    tuple(NamedParameter(f"p{index}", prior, "shape") for index, (prior, _) in enumerate(PAIRS))
 )
 
 
@@ -45,7 +45,7 @@ def test_every_position_is_finite_and_within_bounds(deviate):
 
 @pytest.mark.parametrize(("prior", "reference"), PAIRS)
 def test_numpyro_gets_the_same_prior(prior, reference):
-    assert distribution(prior).log_prob(0.2) == pytest.approx(reference.logpdf(0.2))
+    assert PriorDistribution(prior).log_prob(0.2) == pytest.approx(reference.logpdf(0.2))
 
 
 @given(st.floats(0.01, 5), st.floats(0.01, 5), st.floats(0.1, 3))
@@ -96,7 +96,7 @@ def test_bad_toml(tmp_path, line, words):
 
 
 def test_a_prior_is_cut_to_where_the_model_is_defined():
-    defaults = [Parameter("sigma", 0.15, "scatter", 0.0, 0.7)]
+    defaults = [NamedParameter("sigma", 0.15, "scatter", 0.0, 0.7)]
     assert ParameterSpace.of(defaults, {"Sigma": normal(0.1, 1)}).priors == {"sigma": normal(0.1, 1, 0, 0.7)}
     with pytest.raises(InputError, match="outside its bounds"):
         ParameterSpace.of(defaults, {"sigma": -0.1})

@@ -1,21 +1,24 @@
 """Fit one intrinsic stellar mass function to measured ones."""
 
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
+import optax
 
-from diffgal.cosmology import Cosmology, as_cosmology
-from diffgal.errors import InputError
-from diffgal.inference.fit.optimise import STRAINED, Search, search, whitening
-from diffgal.inference.fit.result import Fit, FitError, Verdict
-from diffgal.inference.likelihood.likelihood import Model, build_model
-from diffgal.inference.likelihood.noise import ErrorModel
+from diffgal.cosmology import Cosmology
+from diffgal.errors import InputError, keyword
+from diffgal.inference.fit.optimise import LBFGS, STRAINED, Minimiser, Search, starting_points, whitening
+from diffgal.inference.fit.result import Fit, FitError, Verdict, value_covariance
+from diffgal.inference.likelihood.building import build_model
+from diffgal.inference.likelihood.likelihood import Likelihood, loss_and_prediction
+from diffgal.inference.likelihood.noise import ErrorModel, Noise, is_poor_fit
 from diffgal.inference.parameters.priors import Priors
-from diffgal.inference.sampling.report import is_poor_fit
-from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
+from diffgal.model import Source
 from diffgal.progress import progress_bar
 from diffgal.scatter import Scatter
 
@@ -28,12 +31,15 @@ _NO_FIT = 4.0
 def fit(
     data: Any = None,
     *,
-    form: str | MassFunction = "rp25",
-    scatter: str | Scatter = "gaussian",
+    model: Source = None,
+    form: str | MassFunction | None = None,
+    scatter: str | Scatter | None = None,
     priors: Priors = None,
     errors: ErrorModel | None = None,
     cosmo: Cosmology | None = None,
     growth_prior: bool = True,
+    optimiser: optax.GradientTransformation = LBFGS,
+    max_steps: int = 5000,
     starts: int = 8,
     seed: int = 0,
     progress: bool | None = None,
@@ -42,84 +48,98 @@ def fit(
 
     Args:
         data: `Measurements`, or anything that `read_gsmf` takes; by default the bundled compilation.
+        model: Whatever `load_model` takes. The result keeps its scatter, cosmology and haloes, and its mass
+            function is the form, on which the priors are centred. `form`, `scatter` and `cosmo` each
+            replace one part.
         form: "rp25", "schechter", "modified-schechter", "double-schechter" or "double-power-law"; or any
             mass function, whose numbers are then freed about their values.
-        scatter: "gaussian", "student-t" or "gaussian-lorentzian"; or a `Scatter`. Its widths stay fixed
-            unless `priors` free them.
-        priors: By parameter name: a prior, its text such as "normal(1, 0.2)", or a number that fixes it.
-            Or the path of a TOML file of those.
+        scatter: A `Scatter`; or the random error's kernel, "gaussian", "student-t" or "gaussian-lorentzian".
+            Its widths stay fixed unless `priors` free them.
+        priors: By parameter name: a NumPyro distribution, text such as "normal(1, 0.2)", or a number that
+            fixes it. Or the path of a TOML file of those.
         errors: The errors that tables leave out; by default `ErrorModel()`.
         growth_prior: Whether the form rp25 is kept from shrinking galaxies.
-        starts, seed: How many descents are made, and the seed of their starting points.
+        optimiser, max_steps: Any of Optax's, and the most steps of a run. A step of 1 is about one standard
+            error, so `optax.adam(0.1)` suits every fit.
+        starts, seed: From how many points it is run, and the seed of those.
         progress: Whether to show a bar on standard error; by default, if that is a terminal.
 
     Raises:
         FitError: No minimum was reached, or it does not describe the data.
     """
     if not (1 <= starts <= MAX_STARTS and seed >= 0):
-        raise InputError(
-            f"starts = {starts}, seed = {seed}: give 1 to {MAX_STARTS} starts and a seed of 0 or more"
-        )
+        raise InputError(f"{keyword('starts')} must be 1 to {MAX_STARTS}, and {keyword('seed')} 0 or more")
+    if not (isinstance(optimiser, optax.GradientTransformation) and max_steps >= 1):
+        raise InputError("optimiser must be one of Optax's, such as optax.adam(0.1), and max_steps positive")
     errors = errors or ErrorModel()
+    likelihood, rows = build_model(
+        data,
+        model=model,
+        form=form,
+        scatter=scatter,
+        priors=priors,
+        errors=errors,
+        cosmo=cosmo,
+        free_scatter=False,
+        growth_prior=growth_prior,
+    )
+
+    def minimiser(likelihood: Likelihood) -> Minimiser:
+        return Minimiser(loss_and_prediction, likelihood, optimiser, int(max_steps))
+
+    space = likelihood.space
+    with progress_bar("fitting", starts, progress) as show:
+        points = starting_points(len(space.names), starts, seed)
+        found = minimiser(likelihood).search(points, lambda done: show(done, starts, "fitting"))
+    best = found.best
     with jax.enable_x64():
-        model, rows = build_model(
-            measurements(data, cosmo),
-            form=form,
-            scatter=scatter,
-            priors=priors,
-            errors=errors,
-            cosmo=cosmo,
-            free_scatter=False,
-            growth_prior=growth_prior,
-        )
-        with progress_bar("fitting", starts, progress) as show:
-            found = search(
-                model.objective(),
-                len(model.space.names),
-                starts,
-                seed,
-                lambda done: show(done, starts, "fitting"),
-            )
-        predicted, misses, chi_square = jax.device_get(_residuals(model, found.best.position))
-        values = dict(zip(model.space.names, model.space.at(found.best.position), strict=True))
-        steps = whitening(found.best.hessian)
-        result = Fit(
-            model.parametrisation.calibrated(rows, values),
-            found.best.position,
-            np.linalg.inv(found.best.hessian) if found.best.converged else steps @ steps.T,
-            rows,
-            predicted,
-            -misses,
-            float(chi_square),
-            errors,
-            _verdict(model, found, float(chi_square), len(rows)),
-        )
+        residuals, chi_square = jax.device_get(_residuals(likelihood.noise, best.point.predicted))
+    values, steps = dict(zip(space.names, space.at(best.position), strict=True)), whitening(best.hessian)
+    verdict = _verdict(space.names, found, float(chi_square), len(rows))
+    result = Fit(
+        likelihood.parametrisation.calibrated(rows, values),
+        best.position,
+        np.linalg.inv(best.hessian) if best.converged else steps @ steps.T,
+        rows,
+        best.point.predicted,
+        -residuals,
+        float(chi_square),
+        errors,
+        verdict,
+        *(({}, {}) if verdict.failures else _of_true_masses(likelihood, found, minimiser)),
+    )
     if not result.converged:
         raise FitError(result)
-    for warning in result.verdict.warnings:
+    for warning in verdict.warnings:
         warnings.warn(f"diffgal fit: {warning}", stacklevel=2)
     return result
 
 
-def measurements(data: Any, cosmo: Cosmology | None) -> Measurements:
-    """The data as `Measurements` in this cosmology. Those that need no conversion need no astropy."""
-    if isinstance(data, Measurements):
-        wanted = as_cosmology(cosmo)
-        stated = (data.cosmology or {}).items()
-        if all(np.isclose(getattr(wanted, name), value, atol=1e-6) for name, value in stated):
-            return data
-    from diffgal.io.measurements.tables import read_gsmf
-
-    return read_gsmf(data, cosmo=cosmo)
-
-
 @jax.jit
-def _residuals(model: Model, position: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    predicted = model.predict(model.space.values(position))
-    return predicted, model.noise.misses(predicted), model.noise.chi_square(predicted)
+def _residuals(noise: Noise, predicted: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return noise.residuals(predicted), noise.chi_square(predicted)
 
 
-def _verdict(model: Model, found: Search, chi_square: float, bins: int) -> Verdict:
+def _of_true_masses(
+    likelihood: Likelihood, found: Search, minimiser: Callable[[Likelihood], Minimiser]
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The form's free parameters and their errors, when it is fitted as surveys do: with σ_SHMR left in."""
+    true = likelihood.parametrisation.without_shmr()
+    space, kept = true.space, np.isin(likelihood.space.names, true.space.names)
+    if not space.has_role("shape").any():
+        return {}, {}
+    refit = minimiser(replace(likelihood, parametrisation=true, prior_widths=np.ones(kept.sum())))
+    best = refit.minimise(found.best.position[kept], found.best.hessian[np.ix_(kept, kept)])
+    if not best.converged:
+        return {}, {}
+    errors = np.sqrt(np.diag(value_covariance(space, best.position, np.linalg.inv(best.hessian))))
+    shape, values = np.flatnonzero(space.has_role("shape")), space.at(best.position)
+    return {space.names[i]: float(values[i]) for i in shape}, {
+        space.names[i]: float(errors[i]) for i in shape
+    }
+
+
+def _verdict(names: list[str], found: Search, chi_square: float, bins: int) -> Verdict:
     failures, doubts = [], []
     if not found.best.converged:
         failures.append("no start reached a minimum; fix or narrow the parameters that the data can't set")
@@ -128,15 +148,12 @@ def _verdict(model: Model, found: Search, chi_square: float, bins: int) -> Verdi
         failures.append(f"{misfit}; check the tables' units with `diffgal table`, or try another form")
     elif is_poor_fit(chi_square, bins):
         doubts.append(f"{misfit}, so the stated errors are too small; look at the residuals")
-    if found.agreeing == 1 < len(found.costs):
+    if found.agreeing == 1 < len(found.losses):
         doubts.append("only one start reached the best optimum, so there may be a better one; add starts")
-    if len(found.optima) > 1 and (gap := found.optima[1].cost - found.best.cost) < 3:
+    if len(found.optima) > 1 and (gap := found.optima[1].loss - found.best.loss) < 3:
         doubts.append(f"another optimum is only {gap:.2f} less probable in ln; `infer` gives safer errors")
-    strained = [
-        name for name, x in zip(model.space.names, found.best.position, strict=True) if abs(x) > STRAINED
-    ]
-    if strained:
+    if strained := [name for name, x in zip(names, found.best.position, strict=True) if abs(x) > STRAINED]:
         doubts.append(
             f"{', '.join(strained)}: far out in the prior or at a bound; widen it, or check the data"
         )
-    return Verdict(tuple(failures), tuple(doubts), found.costs, found.agreeing)
+    return Verdict(tuple(failures), tuple(doubts), found.losses, found.agreeing)

@@ -18,6 +18,7 @@ from diffgal.inference.likelihood.overlap import group_rows
 from diffgal.io.measurements.bins import Measurements
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric
+from diffgal.numerics.batching import padded
 from diffgal.numerics.compilation import compiled
 from diffgal.scatter import Scatter
 from diffgal.scatter.banded import OUTPUT_STEP, Blurred, density, mass_lattice, smear
@@ -30,7 +31,7 @@ _SMALLEST_PHI = 1e-30
 _B_SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
 
 
-class Lattice(eqx.Module):
+class ForwardModel(eqx.Module):
     """The operators that carry a mass function to a set of measured bins."""
 
     z: Numeric
@@ -53,8 +54,7 @@ class Lattice(eqx.Module):
     def __init__(self, data: Measurements, scatter: Scatter, cosmo: Cosmology) -> None:
         """`scatter` only sets the kernel's reach and where σ_ran is capped; `cosmo` weights the shells."""
         nodes, node_weights = _shell_quadrature(data, cosmo)
-        pieces = _redshift_pieces(nodes, scatter)
-        z = np.unique(np.concatenate(pieces))
+        pieces, z = _redshift_pieces(nodes, scatter)
 
         sheet = group_rows(data.eddington_corrected, data.population)
         shell = group_rows(sheet, data.z_min, data.z_max)
@@ -139,21 +139,25 @@ def _shell_quadrature(data: Measurements, cosmo: Cosmology) -> tuple[np.ndarray,
 _random_width = compiled(Scatter.ran)
 
 
-def _redshift_pieces(nodes: np.ndarray, scatter: Scatter) -> list[np.ndarray]:
-    """The lattice's redshifts, in runs over which the convolved function is smooth."""
-    edges = [nodes.min(), nodes.max()]
-    z = np.linspace(edges[0], edges[1], 4001)
+def _redshift_pieces(nodes: np.ndarray, scatter: Scatter) -> tuple[list[np.ndarray], np.ndarray]:
+    """The lattice's redshifts: in runs over which the convolved function is smooth, and all together.
+
+    Their number is the same for any scatter, so that a new one compiles nothing.
+    """
+    needed = np.unique(nodes)
+    low, high = np.log1p(needed[[0, -1]])
+    steps = max(6, math.ceil((high - low) / _REDSHIFT_STEP) + 1)
+    if len(needed) <= steps + 2:
+        return list(needed[:, None]), needed
+    z = np.linspace(needed[0], needed[-1], 4001)
     width = np.asarray(_random_width(scatter, z))
     capped_from = z[np.argmax(width >= width.max())]
-    if edges[0] + 0.01 < capped_from < edges[1] - 0.01:
-        edges.insert(1, capped_from)
-    ends = np.log1p(edges)
-    pieces = [
-        np.expm1(np.linspace(low, high, max(4, math.ceil((high - low) / _REDSHIFT_STEP) + 1)))
-        for low, high in pairwise(ends)
-    ]
-    needed = np.unique(nodes)
-    return list(needed[:, None]) if len(needed) <= sum(map(len, pieces)) else pieces
+    ends = [low, np.log1p(capped_from), high] if z[0] + 0.01 < capped_from < z[-1] - 0.01 else [low, high]
+    counts = np.maximum(3, np.ceil(np.diff(ends) / _REDSHIFT_STEP)).astype(int)
+    counts[np.argmax(counts)] -= max(0, counts.sum() - steps)
+    pieces = [np.expm1(np.linspace(*pair, n + 1)) for pair, n in zip(pairwise(ends), counts, strict=True)]
+    z = np.unique(np.concatenate(pieces))
+    return pieces, padded(z, steps + 1)
 
 
 def _interpolator(pieces: list[np.ndarray], lattice: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -161,7 +165,7 @@ def _interpolator(pieces: list[np.ndarray], lattice: np.ndarray, z: np.ndarray) 
     operator = np.zeros((len(z), len(lattice)))
     home = np.searchsorted([piece[0] for piece in pieces[1:]], z, side="right")
     for index, piece in enumerate(pieces):
-        selector = (piece[:, None] == lattice).astype(float)
+        selector = np.eye(len(lattice))[np.searchsorted(lattice, piece)]
         if len(piece) > 1:
             selector = make_interp_spline(np.log1p(piece), selector)(np.log1p(z[home == index]))
         operator[home == index] = selector

@@ -1,7 +1,7 @@
 """How measured bins scatter about the model.
 
-Each bin's miss becomes a normal deviate: by its asymmetric errors or its Poisson count, and then through a
-heavy-tailed transform. The deviates of a survey's redshift shell are jointly normal (a Gaussian copula), so
+Each bin's residual becomes a normal deviate: by its asymmetric errors or its Poisson count, and then through
+a heavy-tailed transform. The deviates of a survey's redshift shell are jointly normal (a Gaussian copula), so
 the errors that a shell shares are marginalised exactly, and add no parameter.
 """
 
@@ -33,7 +33,7 @@ class ErrorModel:
         tilt: Of the slope of log φ, per dex of mass, shared likewise.
         mass_shift: Of the masses of galaxies past the knee, shared likewise.
         classification: Of the normalisation of a shell's quiescent bins alone; times 1 + z.
-        tails: Misses beyond about this many errors count logarithmically; inf makes errors normal.
+        tails: Residuals beyond about this many errors count logarithmically; inf makes errors normal.
     """
 
     floor: float = 0.05
@@ -111,18 +111,18 @@ class Noise(eqx.Module):
         self.count_weight = np.sqrt(quoted_share[counted])
         self.tails = np.where(has_count, _NO_TAILS, min(errors.tails, _NO_TAILS))
 
-    def misses(self, log_phi: jax.Array) -> jax.Array:
+    def residuals(self, log_phi: jax.Array) -> jax.Array:
         """Model minus data, in units of each bin's whole error; shape (rows,)."""
-        miss = log_phi - self.log_phi
-        misses = self.slope * miss + self.bend * (jnp.sqrt(miss**2 + self.knee**2) - self.knee)
+        offset = log_phi - self.log_phi
+        residuals = self.slope * offset + self.bend * (jnp.sqrt(offset**2 + self.knee**2) - self.knee)
         if not len(self.counted):
-            return misses
+            return residuals
         poisson = _poisson_deviate(self.count, LN10 * log_phi[self.counted] + self.ln_exposure)
-        return misses.at[self.counted].set(self.count_weight * poisson, unique_indices=True)
+        return residuals.at[self.counted].set(self.count_weight * poisson, unique_indices=True)
 
     def _deviates(self, log_phi: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Normal deviates, the log Jacobians of the tails, and the deviates' projection on shared errors."""
-        scaled = self.misses(log_phi) / self.tails
+        scaled = self.residuals(log_phi) / self.tails
         deviates = self.tails * jnp.arcsinh(scaled)
         shared = jax.ops.segment_sum(self.loadings * deviates[:, None], self.shell, self.shells)
         return deviates, -0.5 * jnp.log1p(scaled**2), shared
@@ -143,6 +143,11 @@ class Noise(eqx.Module):
         pull = self.precision * deviates - jnp.sum(self.loadings * shared[self.shell], axis=1)
         conditional = self.precision - jnp.sum(self.loadings**2, axis=1)
         return jacobians - 0.5 * (pull**2 / conditional - jnp.log(conditional / (2 * math.pi)))
+
+
+def is_poor_fit(chi_square: float, bins: int, factor: float = 1.5) -> bool:
+    """Whether χ² is over `factor` a bin, and beyond chance."""
+    return not chi_square < max(factor * bins, bins + 4 * (2 * bins) ** 0.5)
 
 
 def _hyperbola(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,9 +1,11 @@
 """Keep each galaxy once where a survey gives a total and its star-forming or quiescent parts."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from diffgal.errors import InputError
 from diffgal.io.measurements.bins import Measurements
 
 # Past this share, the total less the quiescent part is mostly the tables' rounding.
@@ -38,15 +40,40 @@ def independent_rows(data: Measurements) -> Measurements:
                 keep[total] = _subtract(columns, total, in_quiescent[0])
             else:
                 keep[in_forming] = keep[in_quiescent] = False
-    return replace(data, **columns)[keep]  # type: ignore[arg-type]
+    return _only(replace(data, **columns), keep, "left out, so as to count no galaxy twice")  # type: ignore[arg-type]
+
+
+def one_population(data: Measurements) -> Measurements:
+    """The rows that a form without star-forming and quiescent parts can describe."""
+    if len(set(data.population)) == 1:
+        return data
+    if "all" not in data.population:
+        raise InputError(
+            "this form has one population, but the data are star-forming and quiescent; "
+            "keep one, or use the form rp25"
+        )
+    return _only(data, data.population == "all", "left out, as this form fits totals")
+
+
+def describe_bin(data: Measurements, row: Any) -> str:
+    """A row in words."""
+    population = "" if data.population[row] == "all" else f"{data.population[row]} "
+    where = f"log M* = {data.log_mstar[row]:g}, z = {data.z_min[row]:g} to {data.z_max[row]:g}"
+    return f"{data.survey[row]}'s {population}bin at {where}"
+
+
+def _only(data: Measurements, keep: np.ndarray, cause: str) -> Measurements:
+    """The rows to keep, with a line in `skipped` for each of the others."""
+    lines = [f"{describe_bin(data, row)}: {cause}" for row in np.flatnonzero(~keep)]
+    return replace(data[keep], skipped=(*data.skipped, *lines))
 
 
 def _overlapping(data: Measurements, row: int, others: np.ndarray) -> np.ndarray:
     """Those of `others` that share with `row` more than a tenth of the smaller bin, in mass and redshift."""
 
     def share(centres: np.ndarray, widths: np.ndarray) -> np.ndarray:
-        reach = (widths[others] + widths[row]) / 2 - 0.1 * np.minimum(widths[others], widths[row])
-        return np.abs(centres[others] - centres[row]) < reach + 1e-6
+        span = (widths[others] + widths[row]) / 2 - 0.1 * np.minimum(widths[others], widths[row])
+        return np.abs(centres[others] - centres[row]) < span + 1e-6
 
     in_redshift = share((data.z_min + data.z_max) / 2, data.z_max - data.z_min)
     return others[in_redshift & share(data.log_mstar, data.bin_width)]

@@ -15,7 +15,7 @@ _LOCAL = 0.1
 
 
 @dataclass(frozen=True)
-class Reach(Calibration):
+class Coverage(Calibration):
     """A calibration whose range of mass runs in straight lines between the redshifts `z`."""
 
     z: tuple[float, ...] = ()
@@ -27,7 +27,7 @@ class Reach(Calibration):
         return beyond(z, self.z_range) | beyond(log_m, (low, high))  # type: ignore[arg-type]
 
 
-def find_reach(data: Measurements, gsmf: MassFunction) -> Reach:
+def find_coverage(data: Measurements, gsmf: MassFunction) -> Coverage:
     """Where `data` hold detections, in the masses of the intrinsic function that was fitted to them."""
     found = data[~data.upper_limit] if not data.upper_limit.all() else data
     z = np.unique((found.z_min + found.z_max) / 2)
@@ -43,7 +43,7 @@ def find_reach(data: Measurements, gsmf: MassFunction) -> Reach:
     highest = np.where(probed, log_m, lowest[:, None]).max(axis=1)
 
     z_low = float(found.z_min.min())
-    return Reach(
+    return Coverage(
         f"a fit to {', '.join(np.unique(data.survey))}",
         (0.0 if z_low <= _LOCAL else z_low, float(found.z_max.max())),
         (round(float(lowest.min()), 3), round(float(highest.max()), 3)),

@@ -1,7 +1,4 @@
-"""Priors on single numbers, and their text form.
-
-Every family is a normal or a flat distribution, of the value or of its logarithm, between two bounds.
-"""
+"""Priors on single numbers: four families that have a text form, and any of NumPyro's as a table."""
 
 import math
 import re
@@ -10,18 +7,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
+from typing import Any, ClassVar
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from diffgal.errors import InputError, known_name
 from diffgal.io.formats.atomic import input_path
+from diffgal.numerics.interpolation import Lattice
+
+DEVIATES = Lattice(-6.0, 6.0, 241)
+"""The normal deviates at which a `TabulatedPrior` holds its quantiles."""
+
+_NODES = np.linspace(DEVIATES.low, DEVIATES.high, DEVIATES.count)
 
 
 @dataclass(frozen=True)
 class Prior:
-    """Build one with `normal`, `lognormal`, `uniform` or `loguniform`.
+    """A normal or flat distribution, of the value or of its logarithm, between two bounds.
 
     Attributes:
         centre: The mean, or the median if `logarithmic`, before truncation. Unused if flat.
@@ -50,6 +55,10 @@ class Prior:
     @property
     def flat(self) -> bool:
         return self.width == math.inf
+
+    @property
+    def family(self) -> str:
+        return "log" * self.logarithmic + ("uniform" if self.flat else "normal")
 
     @property
     def location(self) -> float:
@@ -92,8 +101,39 @@ class Prior:
         numbers = [] if self.flat else [self.centre, self.width]
         if self.flat or (self.low, self.high) != (0 if self.logarithmic else -math.inf, math.inf):
             numbers += [self.low, self.high]
-        family = "log" * self.logarithmic + ("uniform" if self.flat else "normal")
-        return f"{family}({', '.join(repr(float(number)) for number in numbers)})"
+        return f"{self.family}({', '.join(repr(float(number)) for number in numbers)})"
+
+
+@dataclass(frozen=True)
+class TabulatedPrior:
+    """Any continuous distribution, as its quantiles at `DEVIATES`, which a file can hold."""
+
+    quantiles: tuple[float, ...]
+    family: ClassVar[str] = "table"
+
+    @property
+    def low(self) -> float:
+        return self.quantiles[0]
+
+    @property
+    def high(self) -> float:
+        return self.quantiles[-1]
+
+    def within(self, low: float, high: float) -> "TabulatedPrior":
+        ends = special.ndtr(np.interp([low, high], self.quantiles, _NODES, -np.inf, np.inf))
+        cut = self.quantile(ends[0] + np.ptp(ends) * special.ndtr(_NODES))
+        return TabulatedPrior(tuple(cut.clip(low, high).tolist()))
+
+    def quantile(self, probability: ArrayLike) -> np.ndarray:
+        from scipy.interpolate import pchip_interpolate
+
+        return pchip_interpolate(_NODES, self.quantiles, special.ndtri(probability).clip(*_NODES[[0, -1]]))
+
+    def __str__(self) -> str:
+        return f"a distribution from {self.low:.3g} to {self.high:.3g}"
+
+
+AnyPrior = Prior | TabulatedPrior
 
 
 def normal(mean: float, sd: float, low: float = -math.inf, high: float = math.inf) -> Prior:
@@ -124,15 +164,42 @@ _SYNTAX = (
     "uniform(low, high) or loguniform(low, high)"
 )
 
-PriorLike = Prior | float | str
-Priors = Mapping[str, PriorLike] | str | Path | None
-"""Priors by parameter name, or the path of a TOML file of them."""
+Priors = Mapping[str, Any] | str | Path | None
+"""By parameter name, whatever `parse_prior` takes; or the path of a TOML file of those."""
 
 
-def parse_prior(given: object) -> Prior | float:
-    """A prior from its text, such as "uniform(0.05, 0.35)", or a number at which to fix a parameter."""
-    if isinstance(given, Prior):
+def _from_numpyro(distribution: Any) -> AnyPrior:
+    import numpyro.distributions as dist
+
+    if distribution.shape() or distribution.is_discrete or type(distribution) is dist.ImproperUniform:
+        raise InputError(
+            f"this {type(distribution).__name__} won't do; give a proper, continuous prior on one number"
+        )
+    match type(distribution):
+        case dist.Normal:
+            return normal(distribution.loc, distribution.scale)
+        case dist.LogNormal:
+            return lognormal(math.exp(distribution.loc), distribution.scale)
+        case dist.Uniform | dist.LogUniform as flat:
+            return (uniform if flat is dist.Uniform else loguniform)(distribution.low, distribution.high)
+    # Few distributions have an inverse CDF, but all have a density, and draws that show where to sum it.
+    with jax.enable_x64():
+        to_value = dist.biject_to(distribution.support)
+        draws = np.asarray(to_value.inv(distribution.sample(jax.random.key(0), (1000,))))
+        low, middle, high = np.quantile(draws, [0.25, 0.5, 0.75])
+        steps = middle + (high - low) * np.sinh(np.linspace(-21, 21, 84_001))
+        edges = np.asarray(to_value(steps)).clip(-1e100, 1e100)
+        density = np.exp(distribution.log_prob((edges[1:] + edges[:-1]) / 2))
+    below = np.cumsum(np.nan_to_num(density, posinf=0.0) * np.diff(edges))
+    return TabulatedPrior(tuple(np.interp(special.ndtr(_NODES) * below[-1], below, edges[1:]).tolist()))
+
+
+def parse_prior(given: object) -> AnyPrior | float:
+    """From a NumPyro distribution, text such as "uniform(0.05, 0.35)", or a number that fixes a parameter."""
+    if isinstance(given, AnyPrior):
         return given
+    if hasattr(given, "log_prob"):
+        return _from_numpyro(given)
     call = re.fullmatch(r"\s*([A-Za-z]+)\s*\((.*)\)\s*", given) if isinstance(given, str) else None
     try:
         if call:
@@ -146,12 +213,12 @@ def parse_prior(given: object) -> Prior | float:
     raise InputError(f"can't read the prior {given!r}; {_SYNTAX}")
 
 
-def read_priors(source: Priors) -> dict[str, Prior | float]:
+def read_priors(source: Priors) -> dict[str, AnyPrior | float]:
     """Priors by name, from a mapping or from a TOML file of `name = "normal(0, 1)"` lines."""
     if isinstance(source, str | Path):
         try:
             entries = tomllib.loads(input_path(source).read_text(encoding="utf-8-sig"))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
             raise InputError(
                 f'{source} is not TOML: {error}; write lines like sigma_shmr = "uniform(0.05, 0.35)"'
             ) from None

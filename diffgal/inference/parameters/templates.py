@@ -17,12 +17,15 @@ from diffgal.errors import InputError
 
 @dataclass(frozen=True)
 class Template:
-    """A module taken apart. Each number is named by its path, such as `log_mc_p1` or `values_0_3`."""
+    """A module taken apart. Each number is named by its path, such as `log_mc_p1` or `values_0_3`.
+
+    Templates that differ only in their numbers are equal, so that one compiled program serves them all.
+    """
 
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
     names: tuple[str, ...]
-    numbers: tuple[float, ...]
+    numbers: tuple[float, ...] = dataclasses.field(compare=False)
 
     @classmethod
     def of(cls, module: eqx.Module) -> "Template":
@@ -49,20 +52,20 @@ class Template:
 
 def encode(node: Any) -> Any:
     """A module of this library as plain JSON data."""
-    if type(node) in _library_classes().values():
+    if isinstance(node, eqx.Module | Calibration) and type(node).__module__.startswith("diffgal."):
         fields = {field.name: encode(getattr(node, field.name)) for field in dataclasses.fields(node)}
         return {"class": type(node).__name__, **fields}
     if isinstance(node, tuple):
         return [encode(item) for item in node]
-    if isinstance(node, np.ndarray | jax.Array):
+    if isinstance(node, np.ndarray | np.generic | jax.Array):
         return {"array": np.asarray(node).tolist()}
     if isinstance(node, float) and not math.isfinite(node):
         return {"number": str(node)}
     if node is None or isinstance(node, str | int | float):
         return node
     raise InputError(
-        f"can't save a {type(node).__name__}, since a file holds no code; use the library's own mass "
-        "functions and kernels, or keep the fitted values by name"
+        f"can't save a {type(node).__name__}, since a file holds no code; use the library's own "
+        "scatters and haloes, or keep the fitted values by name"
     )
 
 

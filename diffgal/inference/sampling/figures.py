@@ -3,7 +3,6 @@
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -11,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy import ndimage
 
 from diffgal.errors import InputError, known_name
+from diffgal.inference.result import Result
 from diffgal.inference.result_figure import Curves, plot_fit
-from diffgal.inference.sampling.posterior import Posterior
-from diffgal.inference.sampling.report import QUANTILES
+from diffgal.inference.sampling.report import QUANTILES, Report
 from diffgal.inference.simulation import observe, survey_layout
 from diffgal.plots.style import COLOURS, REDSHIFT, paper_style, plain_text
 
@@ -32,16 +31,17 @@ _TRADED = (
 _PRIOR_STYLE: dict = {"color": "0.4", "linestyle": "--", "linewidth": 0.9}
 
 
-def _marked(figure: Figure, posterior: Posterior) -> Figure:
+def _marked(figure: Figure, posterior: Result) -> Figure:
     if not posterior.converged:
         figure.suptitle("NOT CONVERGED", color=COLOURS[1], fontweight="bold")
     return figure
 
 
 def _predictive_bands(
-    posterior: Posterior, observed: Curves, log_m: np.ndarray, z: np.ndarray
+    posterior: Result, observed: Curves, log_m: np.ndarray, z: np.ndarray
 ) -> dict[str, np.ndarray]:
-    leaves, structure = jax.tree.flatten(posterior.component_draws(_CURVE_DRAWS)[:2])
+    draws = posterior.model_draws(_CURVE_DRAWS)
+    leaves, structure = jax.tree.flatten((draws.gsmf, draws.scatter))
     curves = np.array(
         [observed(*jax.tree.unflatten(structure, draw))["all"] for draw in zip(*leaves, strict=True)]
     )
@@ -62,19 +62,18 @@ def _predictive_bands(
     }
 
 
-def plot_predictive(posterior: Posterior) -> Figure:
+def plot_predictive(posterior: Result) -> Figure:
     """The observed function's band, and that of a survey: with offsets and the errors that tables omit."""
     return _marked(plot_fit(posterior, partial(_predictive_bands, posterior)), posterior)
 
 
-def plot_scatter(posterior: Posterior) -> Figure:
+def plot_scatter(posterior: Result, report: Report) -> Figure:
     """Each width's median, its 68% and 95% bands, and its prior's 95% band."""
     z, parametrisation = np.linspace(0, max(posterior.data.z_max.max(), 1.0), 101), posterior.parametrisation
     deviates = np.random.default_rng(0).standard_normal((_WIDTH_DRAWS, len(posterior.names)))
     prior = dict(zip(posterior.names, parametrisation.space.at(deviates).T, strict=True))
-    widths = jax.jit(jax.vmap(lambda scatter: jnp.stack([scatter.shmr(z), scatter.ran(z)])))
     before, after = (
-        np.quantile(widths(parametrisation.at(values).scatter), QUANTILES, axis=0)
+        np.quantile(parametrisation.widths(values, z), QUANTILES, axis=-1)
         for values in (prior, posterior.sample(_WIDTH_DRAWS))
     )
     with paper_style():
@@ -87,21 +86,21 @@ def plot_scatter(posterior: Posterior) -> Figure:
                 axes.fill_between(z, *bands[edges], color=COLOURS[0], alpha=alpha, linewidth=0, label=label)
             axes.plot(z, before[[0, 4], index].T, label=["prior, 95%", "_"], **_PRIOR_STYLE)
             axes.set(xlabel=REDSHIFT, ylabel=rf"$\sigma_\mathrm{{{symbol}}}$ [dex]", xlim=z[[0, -1]])
-            axes.set_title(_verdict(posterior, name), fontsize=9)
+            axes.set_title(_verdict(report, name), fontsize=9)
         panels[0].set_ylim(bottom=0)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
         return _marked(figure, posterior)
 
 
-def _verdict(posterior: Posterior, name: str) -> str:
-    widths = [width for width in posterior.report.widths if width.name.startswith(name)]
+def _verdict(report: Report, name: str) -> str:
+    widths = [width for width in report.widths if width.name.startswith(name)]
     known = [width.name.removeprefix(name).strip("(z=)") for width in widths if width.identified]
     if not known:
         return "not identified by these data" if widths else "fixed"
     return "identified" if len(known) == len(widths) else f"identified at z = {', '.join(known)} only"
 
 
-def plot_corner(posterior: Posterior, names: list[str] | None = None) -> Figure:
+def plot_corner(posterior: Result, samples: dict[str, np.ndarray], names: list[str] | None) -> Figure:
     """Contours hold 68% and 95% of the draws, and the dashed curves are the priors."""
     if names is None:
         names = [name for name in _TRADED if name in posterior.names]
@@ -109,7 +108,7 @@ def plot_corner(posterior: Posterior, names: list[str] | None = None) -> Figure:
     names = [known_name(name, posterior.names, "free parameter") for name in names]
     if not 1 <= len(names) <= MAX_CORNER:
         raise InputError(f"a corner plot can't show {len(names)} parameters; name 1 to {MAX_CORNER}")
-    draws = [posterior.samples[name].ravel() for name in names]
+    draws = [samples[name].ravel() for name in names]
     edges = [_bin_edges(column) for column in draws]
     with paper_style():
         figure = Figure(figsize=(1.3 * len(names) + 1.2,) * 2)

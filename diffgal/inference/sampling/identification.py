@@ -1,34 +1,29 @@
 """How much the data, and how much the assumptions, set σ_SHMR and σ_ran."""
 
-from functools import partial
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from diffgal.inference.fit.lockstep import Objective
-from diffgal.inference.fit.optimise import Optimum, minimise, one_blas_thread
-from diffgal.inference.likelihood.likelihood import Model
-from diffgal.inference.parameters.parametrisation import Parametrisation
+from diffgal.inference.fit.optimise import Minimiser, one_blas_thread
+from diffgal.inference.likelihood.likelihood import Likelihood, loss_and_prediction
 from diffgal.inference.parameters.space import ParameterSpace
 from diffgal.inference.sampling.pointwise import evaluate
 from diffgal.inference.sampling.report import NARROW, QUANTILES, WIDENING, Identification
 
 _REPORTED_REDSHIFTS = np.array([0.0, 1.0, 3.0, 6.0])
 _PRIOR_DRAWS = 20_000
-_EXCLUDED = 1.92  # the rise in cost that bounds a 95% interval
+_EXCLUDED = 1.92  # the rise in the loss that bounds a 95% interval
 _FREED = 10.0  # a factor on the widths of the shape's priors that leaves them little say
 _PRIOR_EDGE = 2.576  # the normal deviate that bounds 99% of a prior
 
 
 def wider_prior(space: ParameterSpace, factor: float = WIDENING) -> np.ndarray:
     """The factor on each free parameter's prior width that loosens the shape."""
-    return np.where(space.has_role("shape") & [not p.flat for p in space.priors.values()], factor, 1.0)
+    flat = np.array([family.endswith("uniform") for family in space.families])
+    return np.where(space.has_role("shape") & ~flat, factor, 1.0)
 
 
 def identify(
-    model: Model, highest_z: float, positions: np.ndarray, wide: np.ndarray
+    likelihood: Likelihood, highest_z: float, positions: np.ndarray, wide: np.ndarray
 ) -> tuple[Identification, ...]:
     """What was learnt of each width that is free, at a few redshifts up to `highest_z`.
 
@@ -37,10 +32,10 @@ def identify(
     """
     random = np.random.default_rng(0)
     prior = random.standard_normal((_PRIOR_DRAWS, positions.shape[1]))
-    centre, root = _terms_alone(model, positions)
+    centre, root = _terms_alone(likelihood, positions)
     sets = [prior, positions, wide, centre + prior @ root.T]
-    with jax.enable_x64():
-        widths = np.asarray(_widths(model.parametrisation, np.concatenate(sets)))
+    values = dict(zip(likelihood.space.names, likelihood.space.at(np.concatenate(sets)).T, strict=True))
+    widths = likelihood.parametrisation.widths(values, _REPORTED_REDSHIFTS)
     found = []
     for name, by_redshift in zip(("sigma_shmr", "sigma_ran"), widths, strict=True):
         evolves = not np.allclose(by_redshift[0], by_redshift[-1])
@@ -49,7 +44,7 @@ def identify(
             before, after, widened, from_terms = np.split(draws, np.cumsum([len(x) for x in sets[:-1]]))
             if np.ptp(before) < 1e-6:
                 continue
-            profiled = name == "sigma_shmr" and z == 0 and name in model.space.names and len(wide)
+            profiled = name == "sigma_shmr" and z == 0 and name in likelihood.space.names and len(wide)
             found.append(
                 Identification(
                     f"{name}(z={z:g})" if evolves else name,
@@ -57,22 +52,11 @@ def identify(
                     _quantiles(before),
                     _quantiles(widened),
                     _narrowing(before, after),
-                    bool(model.terms) and _narrowing(before, from_terms) < NARROW,
-                    _allowed(model, name, wide) if profiled else (),
+                    bool(likelihood.terms) and _narrowing(before, from_terms) < NARROW,
+                    _allowed(likelihood, name, wide) if profiled else (),
                 )
             )
     return tuple(found)
-
-
-@partial(jax.jit, static_argnums=0)
-def _widths(parametrisation: Parametrisation, positions: jax.Array) -> jax.Array:
-    """σ_SHMR and the rms σ_ran at the reported redshifts, shape (2, redshifts, draws)."""
-
-    def one(position: jax.Array) -> jax.Array:
-        scatter = parametrisation.scatter.build(parametrisation.space.values(position))
-        return jnp.stack([scatter.shmr(_REPORTED_REDSHIFTS), scatter.ran(_REPORTED_REDSHIFTS)])
-
-    return jax.vmap(one, out_axes=-1)(positions)
 
 
 def _quantiles(draws: np.ndarray) -> tuple[float, ...]:
@@ -90,59 +74,49 @@ def _narrowing(prior: np.ndarray, posterior: np.ndarray) -> float:
     return float(np.ptp(ends) / np.ptp(np.quantile(prior, special.ndtr([-1, 1]))))
 
 
-def _terms_alone(model: Model, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _terms_alone(likelihood: Likelihood, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A normal approximation to what the optional terms alone leave of the prior, with the shape held.
 
     Returns its centre, which is the posterior's, and a root of its covariance.
     """
     centre, root = np.median(positions, axis=0), np.eye(positions.shape[1])
-    moved = np.flatnonzero(~(model.space.has_role("shape") | model.space.has_role("survey")))
-    if not model.terms or not len(moved):
+    moved = np.flatnonzero(~(likelihood.space.has_role("shape") | likelihood.space.has_role("survey")))
+    if not likelihood.terms or not len(moved):
         return centre, root
     sizes = 0.25 * positions.std(axis=0)[moved] + 1e-3
     steps = sizes[:, None] * root[moved]
     corners = np.stack([centre + a * steps[:, None] + b * steps for a in (1, -1) for b in (1, -1)])
-    rows = evaluate(model, corners).log_likelihood
-    totals = sum(rows[term.name].sum(axis=-1, dtype=float) for term in model.terms)
+    rows = evaluate(likelihood, corners).log_likelihood
+    totals = sum(rows[term.name].sum(axis=-1, dtype=float) for term in likelihood.terms)
     hessian = -np.tensordot([1, -1, -1, 1], totals, 1) / (4 * np.outer(sizes, sizes))
     information, directions = np.linalg.eigh(np.nan_to_num(hessian, posinf=0.0, neginf=0.0))
     root[np.ix_(moved, moved)] = directions / np.sqrt(1 + np.maximum(information, 0))
     return centre, root
 
 
-def _allowed(model: Model, name: str, wide: np.ndarray) -> tuple[float, ...]:
+def _allowed(likelihood: Likelihood, name: str, wide: np.ndarray) -> tuple[float, ...]:
     """The values at which some shape, nearly free of its prior, fits almost as well as the best (95%).
 
     A posterior can leave these out merely because few shapes go with them.
     """
-    index, objective = model.space.names.index(name), model.objective()
-    loosening = wider_prior(model.space, _FREED) ** -2.0 - 1
-    loosening[index] = -1.0  # Its own prior has no say.
-
-    def held_at(deviate: float) -> Objective:
-        def held(others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            position = np.insert(others, index, deviate, axis=-1)
-            cost, gradient = objective(position)
-            return cost + position**2 @ loosening / 2, np.delete(gradient + loosening * position, index, -1)
-
-        return held
-
+    index, widths = likelihood.space.names.index(name), wider_prior(likelihood.space, _FREED)
+    widths[index] = np.inf  # Its own prior has no say.
     centre, step = np.median(wide, axis=0), float(np.clip(wide[:, index].std(), 0.01, 0.3))
     if len(centre) == 1:
         return ()
-    profile: dict[float, Optimum] = {}
+    minimiser, start = Minimiser(loss_and_prediction, likelihood.widened(widths)), float(centre[index])
     with one_blas_thread():
-        start = float(centre[index])
-        profile[start] = minimise(held_at(start), np.delete(centre, index))
+        profile = {start: minimiser.minimise(centre, held=index)}
         for sign in (1, -1):
             deviate = start
             while sign * deviate < _PRIOR_EDGE:
                 last, deviate = profile[deviate], sign * min(sign * deviate + step, _PRIOR_EDGE)
-                profile[deviate] = minimise(held_at(deviate), last.position, hessian=last.hessian)
-                if profile[deviate].cost > min(optimum.cost for optimum in profile.values()) + _EXCLUDED:
+                position = np.where(np.arange(len(centre)) == index, deviate, last.position)
+                profile[deviate] = minimiser.minimise(position, last.hessian, held=index)
+                if profile[deviate].loss > min(optimum.loss for optimum in profile.values()) + _EXCLUDED:
                     break
     deviates = np.array(sorted(profile))
-    costs = np.nan_to_num([profile[deviate].cost for deviate in deviates], posinf=1e12)
+    losses = np.nan_to_num([profile[deviate].loss for deviate in deviates], posinf=1e12)
     fine = np.linspace(deviates[0], deviates[-1], 1001)
-    inside = fine[np.interp(fine, deviates, np.sqrt(costs - costs.min())) <= np.sqrt(_EXCLUDED)]
-    return tuple(model.space.priors[name].quantile(special.ndtr(inside[[0, -1]])).tolist())
+    inside = fine[np.interp(fine, deviates, np.sqrt(losses - losses.min())) <= np.sqrt(_EXCLUDED)]
+    return tuple(likelihood.space.priors[name].quantile(special.ndtr(inside[[0, -1]])).tolist())

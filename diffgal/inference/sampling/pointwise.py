@@ -1,14 +1,16 @@
 """The model row by row, for many draws."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.likelihood.likelihood import Likelihood
+from diffgal.numerics.batching import in_batches
 
-_CHUNK = 100
+_BATCH = 100
 
 
 class Pointwise(NamedTuple):
@@ -25,23 +27,22 @@ class Pointwise(NamedTuple):
 
 
 @jax.jit
-def _evaluate_chunk(model: Model, positions: jax.Array) -> Pointwise:
+def _evaluate_batch(likelihood: Likelihood, positions: jax.Array) -> Pointwise:
     def one(position: jax.Array) -> Pointwise:
-        values = model.space.values(position)
-        predicted = model.predict(values)
-        rows = {"gsmf": model.noise.pointwise(predicted), **model.term_rows(values)}
-        return Pointwise(*jax.tree.map(jnp.float32, (rows, predicted, model.noise.chi_square(predicted))))
+        values = likelihood.space.values(position)
+        predicted = likelihood.predict(values)
+        rows = {"gsmf": likelihood.noise.pointwise(predicted), **likelihood.term_rows(values)}
+        return Pointwise(
+            *jax.tree.map(jnp.float32, (rows, predicted, likelihood.noise.chi_square(predicted)))
+        )
 
     return jax.lax.map(one, positions)
 
 
-def evaluate(model: Model, positions: np.ndarray) -> Pointwise:
-    """At positions of shape (..., free), in chunks of one size so as to compile once."""
-    flat = positions.reshape(-1, positions.shape[-1])
-    padded = np.pad(flat, [(0, -len(flat) % _CHUNK), (0, 0)]).reshape(-1, _CHUNK, flat.shape[1])
+def evaluate(likelihood: Likelihood, positions: np.ndarray) -> Pointwise:
+    """At positions of shape (..., free)."""
     with jax.enable_x64():
-        chunks = [jax.device_get(_evaluate_chunk(model, chunk)) for chunk in padded]
-    return jax.tree.map(
-        lambda *parts: np.concatenate(parts)[: len(flat)].reshape(positions.shape[:-1] + parts[0].shape[1:]),
-        *chunks,
-    )
+        rows = in_batches(
+            partial(_evaluate_batch, likelihood), positions.reshape(-1, positions.shape[-1]), _BATCH
+        )
+    return jax.tree.map(lambda leaf: np.asarray(leaf).reshape(positions.shape[:-1] + leaf.shape[1:]), rows)

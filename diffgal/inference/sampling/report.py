@@ -4,6 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from diffgal.inference.likelihood.noise import is_poor_fit
 from diffgal.text import aligned
 
 MAX_R_HAT = 1.01
@@ -131,6 +132,7 @@ class Report:
             if not e.name.startswith(("mass_offset_", "phi_offset_"))
         ]
         lines = aligned([("parameter", "median", "68%", "95%", "R-hat", "bulk ESS", "tail ESS"), *rows])
+        lines.append("The shape is that of the intrinsic function, with neither σ_SHMR nor σ_ran.")
         if self.widths:
             lines += ["", *self._width_lines()]
         return "\n".join([*lines, "", *self._verdict_lines()])
@@ -207,11 +209,6 @@ class Report:
             "widths": rows(Identification, "widths"),
         }
         return cls(**saved | tables)
-
-
-def is_poor_fit(chi_square: float, bins: int, factor: float = 1.5) -> bool:
-    """Whether χ² is over `factor` a bin, and beyond chance."""
-    return not chi_square < max(factor * bins, bins + 4 * (2 * bins) ** 0.5)
 
 
 def _interval(quantiles: tuple[float, ...]) -> tuple[str, str, str]:

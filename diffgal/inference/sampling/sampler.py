@@ -1,4 +1,4 @@
-"""NUTS on a `Model`, in blocks that can be saved and resumed.
+"""NUTS on a `Likelihood`, in blocks that can be saved and resumed.
 
 A state holds everything, the draws too. Resumed with the same model and settings, it gives the very draws of
 an unbroken run; a finished state yields one block, itself. Checking that model and settings are the same is
@@ -14,17 +14,15 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from diffgal.errors import InputError
-from diffgal.inference.fit.lockstep import Objective
-from diffgal.inference.fit.optimise import Optimum, one_blas_thread, search, whitening
-from diffgal.inference.likelihood.likelihood import Model
+from diffgal.errors import InputError, keyword
+from diffgal.inference.fit.optimise import Minimiser, Optimum, one_blas_thread, starting_points, whitening
+from diffgal.inference.likelihood.likelihood import Likelihood, loss_and_prediction
 from diffgal.inference.sampling import geometry as coordinates
 from diffgal.inference.sampling.diagnostics import bulk_ess, r_hat
 from diffgal.inference.sampling.identification import wider_prior
 from diffgal.inference.sampling.nuts import BLOCK, run_block
 from diffgal.inference.sampling.report import MAX_R_HAT, MIN_ESS
 
-STATE_VERSION = 1
 MAX_TOTAL_DRAWS = 200_000
 MAX_STORED = 500_000_000
 """Of chains × draws × bins, for each of which a log likelihood is kept."""
@@ -41,7 +39,7 @@ State = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Settings:
+class SamplerSettings:
     """How to sample.
 
     Attributes:
@@ -77,14 +75,12 @@ class Settings:
                 or (isinstance(value, int | np.integer) and low <= value <= high)
             ):
                 raise InputError(
-                    f"{name} = {value} is out of range; give a whole number from {low} to {high}"
+                    f"{keyword(name, value)} is out of range; give a whole number, {low} to {high}"
                 )
         if self.chains * (self.draws or 0) > MAX_TOTAL_DRAWS:
             raise InputError(f"chains × draws is over the limit of {MAX_TOTAL_DRAWS}; ask for fewer")
         if not 0.5 <= self.target_accept < 1:
-            raise InputError(
-                f"target_accept = {self.target_accept} is out of range; give 0.5 or more, and below 1"
-            )
+            raise InputError(f"{keyword('target_accept')} must be 0.5 or more, and below 1")
 
     @property
     def most_draws(self) -> int:
@@ -101,9 +97,9 @@ class Block(NamedTuple):
     state: State
 
 
-def sample(model: Model, settings: Settings, state: State | None = None) -> Iterator[Block]:
+def sample(likelihood: Likelihood, settings: SamplerSettings, state: State | None = None) -> Iterator[Block]:
     """Search for the optimum, tune, draw, and draw again under a wider prior; yield after every block."""
-    if (size := settings.chains * settings.most_draws * len(model.survey)) > MAX_STORED:
+    if (size := settings.chains * settings.most_draws * len(likelihood.survey)) > MAX_STORED:
         raise InputError(
             f"chains × draws × bins could reach {size:.1e}, over the limit of {MAX_STORED:.0e}; "
             "ask for fewer draws"
@@ -112,7 +108,7 @@ def sample(model: Model, settings: Settings, state: State | None = None) -> Iter
         done = multihost_utils.process_allgather(np.array(-1) if state is None else state["done"])
     if np.ptp(done):
         raise InputError("the processes see different checkpoints; write to a folder that all of them share")
-    run = _Run(model, settings, dict(state) if state is not None else _start(model, settings))
+    run = _Run(likelihood, settings, dict(state) if state is not None else _start(likelihood, settings))
     yield run.block()
     while True:
         with one_blas_thread():
@@ -121,20 +117,18 @@ def sample(model: Model, settings: Settings, state: State | None = None) -> Iter
         yield run.block()
 
 
-def _start(model: Model, settings: Settings) -> State:
-    size = len(model.space.names)
-    with jax.enable_x64():
-        objective = model.objective()
-        found = search(objective, size, _STARTS, settings.seed)
-        if not np.isfinite(found.best.cost):
-            raise InputError(
-                "the model is undefined all over its prior; check the priors and the fixed values"
-            )
-        # Chains start in every mode that could matter, so that R-hat shows if they stay apart.
-        modes = [optimum for optimum in found.optima if optimum.cost < found.best.cost + 6]
-        random = np.random.default_rng([settings.seed, 0])
-        positions = [_near(modes[chain % len(modes)], objective, random) for chain in range(settings.chains)]
-    geometry = coordinates.linear_geometry(model.space, found.best.position, whitening(found.best.hessian))
+def _start(likelihood: Likelihood, settings: SamplerSettings) -> State:
+    size, minimiser = len(likelihood.space.names), Minimiser(loss_and_prediction, likelihood)
+    found = minimiser.search(starting_points(size, _STARTS, settings.seed))
+    if not np.isfinite(found.best.loss):
+        raise InputError("the model is undefined all over its prior; check the priors and the fixed values")
+    # Chains start in every mode that could matter, so that R-hat shows if they stay apart.
+    modes = [optimum for optimum in found.optima if optimum.loss < found.best.loss + 6]
+    random = np.random.default_rng([settings.seed, 0])
+    positions = [_near(modes[chain % len(modes)], minimiser, random) for chain in range(settings.chains)]
+    geometry = coordinates.linear_geometry(
+        likelihood.space, found.best.position, whitening(found.best.hessian)
+    )
     no_draws = np.zeros((settings.chains, 0, size))
     return {
         "done": np.array(0),
@@ -159,11 +153,11 @@ def _as_first_process_has(arrays: Any) -> Any:
         return multihost_utils.broadcast_one_to_all(arrays)
 
 
-def _near(optimum: Optimum, objective: Objective, random: np.random.Generator) -> np.ndarray:
+def _near(optimum: Optimum, minimiser: Minimiser, random: np.random.Generator) -> np.ndarray:
     """A draw of the Laplace approximation, drawn in until it is plausible."""
     offset = whitening(optimum.hessian) @ random.standard_normal(len(optimum.position))
     for _ in range(30):
-        if objective(optimum.position + offset)[0] < optimum.cost + len(offset) + 5:
+        if minimiser.at(optimum.position + offset).loss < optimum.loss + len(offset) + 5:
             break
         offset *= 0.7
     return optimum.position + offset
@@ -172,16 +166,18 @@ def _near(optimum: Optimum, objective: Objective, random: np.random.Generator) -
 class _Run:
     """The schedule. Entries of the state are replaced, never changed, so that a yielded one stays valid."""
 
-    def __init__(self, model: Model, settings: Settings, state: State) -> None:
-        self.model, self.settings, self.state = model, settings, state
+    def __init__(self, likelihood: Likelihood, settings: SamplerSettings, state: State) -> None:
+        self.likelihood, self.settings, self.state = likelihood, settings, state
         self.vectorised = (
             jax.default_backend() != "cpu" if settings.vectorised is None else settings.vectorised
         )
         self.warmup_blocks = math.ceil(settings.warmup / BLOCK)
         self.draw_blocks = math.ceil((settings.draws or max(100, _FEWEST_DRAWS / settings.chains)) / BLOCK)
-        self.wide_widths = wider_prior(model.space)
+        self.wide_widths = wider_prior(likelihood.space)
         wanted = (
-            settings.sensitivity and (self.wide_widths > 1).any() and model.space.has_role("scatter").any()
+            settings.sensitivity
+            and (self.wide_widths > 1).any()
+            and likelihood.space.has_role("scatter").any()
         )
         self.wide_blocks = int(wanted) * (
             _WIDE_TUNING_BLOCKS + math.ceil(_WIDE_DRAWS / settings.chains / BLOCK)
@@ -227,12 +223,12 @@ class _Run:
         )
         target_accept = 1 - (1 - self.settings.target_accept) / 2.5 ** state["restarts"]
         tuning = {
-            "prior_widths": self.wide_widths if wide else np.ones_like(self.wide_widths),
             "gain": gain,
             "target_accept": _WIDE_ACCEPT if wide else target_accept,
             "log_step": log_step,
         }
-        record = run_block(self.model, geometry, tuning, geometry.point(position), seeds, self.vectorised)
+        likelihood = self.likelihood.widened(self.wide_widths) if wide else self.likelihood
+        record = run_block(likelihood, geometry, tuning, position, seeds, self.vectorised)
         record["positions"] = geometry.position(record["point"])
         state["position"] = record["positions"][:, -1]
         if gain:
@@ -247,7 +243,7 @@ class _Run:
         every = math.ceil(positions[..., 0].size / _MOST_REMEMBERED)
         positions, gradients = (rows.reshape(-1, rows.shape[-1])[::every] for rows in (positions, gradients))
         old = coordinates.from_arrays(self.state)
-        learnt = coordinates.learn_geometry(self.model.space, positions, gradients, old)
+        learnt = coordinates.learn_geometry(self.likelihood.space, positions, gradients, old)
         self.state |= coordinates.as_arrays(learnt)
 
     def _tune(self) -> None:

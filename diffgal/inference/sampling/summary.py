@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.inference.likelihood.likelihood import Model
+from diffgal.inference.likelihood.likelihood import Likelihood
 from diffgal.inference.likelihood.noise import ErrorModel
 from diffgal.inference.sampling import diagnostics
 from diffgal.inference.sampling.identification import identify
@@ -17,7 +17,7 @@ from diffgal.io.measurements.bins import Measurements
 
 
 def summarise(
-    model: Model,
+    likelihood: Likelihood,
     rows: Measurements,
     state: State,
     errors: ErrorModel,
@@ -25,12 +25,12 @@ def summarise(
     settings: dict[str, Any],
 ) -> Posterior:
     """The draws of a state of `sample`, with their report. `rows` is the second result of `build_model`."""
-    positions, space = state["positions"], model.space
+    positions, space = state["positions"], likelihood.space
     if not positions.size:
         raise InputError("the run has no draws yet; resume it")
     values = space.at(positions)
     draws = {name: values[..., index] for index, name in enumerate(space.names)}
-    log_likelihood, predicted, chi_square = evaluate(model, positions)
+    log_likelihood, predicted, chi_square = evaluate(likelihood, positions)
     columns = (
         map(tuple, np.quantile(values, QUANTILES, axis=(0, 1)).T.tolist()),
         *(
@@ -41,7 +41,7 @@ def summarise(
     pooled = (state[name].reshape(-1, len(draws)) for name in ("positions", "wide_positions"))
     report = Report(
         estimates=tuple(map(Estimate, space.names, *columns)),
-        widths=identify(model, rows.z_max.max(), *pooled),
+        widths=identify(likelihood, rows.z_max.max(), *pooled),
         chains=positions.shape[0],
         draws=positions.shape[1],
         divergences=int(state["diverging"].sum()),
@@ -53,7 +53,7 @@ def summarise(
     statistics = {"lp": -state["potential"]} | {
         name: state[name] for name in STATISTICS if name != "potential"
     }
-    calibrated = model.parametrisation.calibrated(rows, {name: np.median(draws[name]) for name in draws})
+    calibrated = likelihood.parametrisation.calibrated(rows, {name: np.median(draws[name]) for name in draws})
     central = np.median(predicted, axis=(0, 1)).astype(float)
     return Posterior(
         calibrated, draws, statistics, log_likelihood, rows, central, errors, term_data, settings, report

@@ -120,7 +120,7 @@ def make_ensemble(
     z0 = z0 if "z0" in sweep else given.get("z0", z0)
     kind, of_populations = kind_of_tracks(found, mass)
     if draws is None:
-        draws = BAND_DRAWS if found.fitted and not of_populations else 0
+        draws = BAND_DRAWS if found.fitted and found.fitted.has_draws and not of_populations else 0
     drawn = None
     if draws:
         if not 1 < draws <= MAX_DRAWS:

@@ -1,21 +1,19 @@
 """A grid of tracks, ready to compute into memory or onto disk."""
 
 import collections
-import hashlib
 import itertools
-import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from diffgal.devices import wait_for_all
 from diffgal.errors import InputError, keyword, known_name
+from diffgal.io.fingerprint import fingerprint
 from diffgal.links import Link
 from diffgal.model import Source
 from diffgal.numerics.arrays import Numeric, as_float
@@ -105,11 +103,8 @@ class Grid:
 
     def _fingerprint(self) -> str:
         """Tells these tracks from any others, in every process and every run."""
-        digest = hashlib.sha256(json.dumps([repr(self.request), self.layout.block]).encode())
-        digest.update(eqx.tree_pformat(self.ensemble).encode())
-        for array in (*jax.tree.leaves(eqx.filter(self.ensemble, eqx.is_array)), *self.layout.axes.values()):
-            digest.update(np.ascontiguousarray(array).data)
-        return f"{jax.dtypes.canonicalize_dtype(float)}-{digest.hexdigest()}"
+        run = fingerprint(repr(self.request), self.layout.block, self.ensemble, self.layout.axes)
+        return f"{jax.dtypes.canonicalize_dtype(float)}-{run}"
 
     def _run(
         self,
