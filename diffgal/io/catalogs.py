@@ -101,7 +101,8 @@ class Catalog:
 
     def numbers(self, column: str) -> np.ndarray:
         """Any column as float64, NaN where it is missing. Use this, and not `table`, to compute with one."""
-        return self.columns.numbers(self.columns.named(column))
+        self.columns.chunk.measured.add(name := self.columns.named(column))
+        return self.columns.numbers(name)
 
     def passing(self, where: str | Sequence[str] | None) -> np.ndarray:
         """True for the rows that meet every test, such as "use & z > 2". A missing value meets none."""
@@ -190,7 +191,7 @@ class _Reader:
             self.choose(table)
         elif chunk.remarks and (facts := self.facts(table)) != {key: self.settings.get(key) for key in facts}:
             raise InputError(f"{self.where} states its IMF, h or unit below its first rows; move that above")
-        chunk.measured |= {z_name := self.settings["z_column"], mass_name := self.settings["mass_column"]}
+        z_name, mass_name = self.settings["z_column"], self.settings["mass_column"]
         z = self.markers.without_zeros(z_name, self.numbers(table, z_name), table.notes)
         masses = self.numbers(table, mass_name)
         self.scale = self.scale or self.choose_scale(table, z)
@@ -201,7 +202,7 @@ class _Reader:
             ~((log_mass >= _LOG_MASS_RANGE[0]) & (log_mass <= _LOG_MASS_RANGE[1])),
             np.zeros(len(z), bool) if volume is None else ~((volume > 0) & np.isfinite(volume)),
         ]
-        problem = np.select(lacking, np.int8([1, 2, 3]), np.int8(0))
+        problem = np.select(lacking, list(np.arange(1, 4, dtype=np.int8)), np.int8(0))
         z, log_mass = np.where(problem, np.nan, z), np.where(problem, np.nan, log_mass)
         below, above = self.mass_errors(table, log_mass)
         mass_shift, phi_shift = self.shifts(z)
@@ -216,6 +217,7 @@ class _Reader:
             table.notes.append(line)
 
     def numbers(self, table: Columns, name: str) -> np.ndarray:
+        table.chunk.measured.add(name)
         for row in np.flatnonzero(table.words(name))[:1]:
             self.note(table, name, f"{table.cell(name, row)} is not a number; such cells count as missing")
         return table.numbers(name)

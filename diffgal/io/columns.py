@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from diffgal.errors import InputError, keyword, known_name
 from diffgal.io.formats.cells import NUMBER, Cells, as_text, matches, respelt
 from diffgal.io.formats.chunks import Chunk
-from diffgal.io.formats.units import LITTLE_H, POWER_OF_TEN, SUN, Unit, parse_heading, parse_unit, plain_text
+from diffgal.io.formats.units import POWER_OF_TEN, SUN, Unit, parse_heading, parse_unit, plain_text
 from diffgal.io.missing import MissingValues
 from diffgal.io.statements import Statements
 
@@ -44,7 +44,7 @@ _ERROR_NAMES = {
 _LOOKS_LIKE_AN_ERROR = rf"err|unc|sig|std|^[ed]$|(16|84|68|95|{_LOW}|{_HIGH}|inf|sup)$|^[lu](\d+|$)"
 _FLAGS = {"true|t|yes|y|1(\\.0*)?": 1.0, "false|f|no|n|0(\\.0*)?": 0.0}
 
-_WITH_H = rf"{LITTLE_H}(?<!70)(?:inv| ?(?:\^|\*\*)?\(?-?[123]\)?)?"
+_WITH_H = r"(?<![a-zA-Z])h(?:_?100)?(?!_?70)(?:inv| ?(?:\^|\*\*)?\(?-?[123]\)?)?"
 # What shows, in a sentence, that a quantity has a factor or an h in its unit.
 _HINTS = {
     "solMass": (
@@ -190,7 +190,8 @@ class Columns:
             return None
         stated = {(unit.base, unit.h) for unit in units if unit and (unit.base != u.one or unit.h)}
         log = heading.log or units[0].log or units[1].log
-        return None if len(stated) > 1 else Unit(*(stated.pop() if stated else (u.one, 0)), log)
+        base, h = next(iter(stated), (u.one, 0))
+        return None if len(stated) > 1 else Unit(base, h, log)
 
     def is_log(self, name: str) -> bool:
         """Whether the column's name or unit says that it holds logarithms, or dex."""
@@ -200,21 +201,22 @@ class Columns:
         """A column's unit, as a pure number times `wanted`. `given` settles what the file leaves open."""
         own, told = self.own_unit(name), None if given is None else parse_unit(str(given))
         stated = " ".join(filter(None, [parse_heading(name).unit, self._label(name, "unit")]))
-        if given is not None and (told is None or _factor(told, wanted) is None):
+        factor, told_factor = _factor(own, wanted), _factor(told, wanted)
+        if given is not None and told_factor is None:
             raise InputError(f"{given!r} is no unit of {wanted}; give it as in {remedy}")
-        factor = own and _factor(own, wanted)
-        if told is None:
-            if own is None or factor is None:
+        if own is None or factor is None:
+            if told is None:
                 raise InputError(
                     f"{self.where}: can't take {name!r} from {stated} to {wanted}; give {remedy}"
                 )
+            own, factor = Unit(log=parse_heading(name).log), 1
+        if told is None or told_factor is None:
             return replace(own, base=u.Unit(factor))
-        own = own if own and factor else Unit(log=parse_heading(name).log)
         # A number alone gives the factor, and leaves the rest of the unit as it is.
         h = told.h if told.base.bases else own.h
-        if (factor and not np.isclose(factor, [1, _factor(told, wanted)]).any()) or own.h not in (0, h):
+        if not np.isclose(factor, [1, told_factor], atol=0).any() or own.h not in (0, h):
             raise InputError(f"{self.where}: column {name!r} is in {stated}, which {given} contradicts")
-        return Unit(u.Unit(_factor(told, wanted)), h, own.log or told.log)
+        return Unit(u.Unit(told_factor), h, own.log or told.log)
 
     def hint(self, name: str, wanted: str, about: str) -> str | None:
         """Any words in the header that give this quantity's unit a "factor", or an "h"."""
@@ -304,8 +306,8 @@ class Columns:
                 )
 
 
-def _factor(unit: Unit, wanted: str) -> float | None:
+def _factor(unit: Unit | None, wanted: str) -> float | None:
     """How many of `wanted` a unit is, leaving out its h. A pure number is a multiple of `wanted`."""
-    if not unit.base.bases:
+    if unit and not unit.base.bases:
         return float(unit.base.scale)
-    return float(unit.base.to(wanted)) if unit.base.is_equivalent(wanted) else None
+    return float(unit.base.to(wanted)) if unit and unit.base.is_equivalent(wanted) else None

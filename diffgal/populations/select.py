@@ -17,7 +17,7 @@ from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, keyword
 from diffgal.io.catalogs import PROBLEMS, Catalog, iter_catalog
 from diffgal.io.formats.atomic import all_or_nothing, check_outputs
-from diffgal.io.formats.spool import Spool, carried
+from diffgal.io.formats.spool import Spool
 from diffgal.io.formats.suffixes import CATALOG_SUFFIXES, TABLE_SUFFIXES
 from diffgal.io.formats.whole_tables import write_table
 from diffgal.io.table_stream import TableWriter, spooled_table, table_writer
@@ -135,7 +135,12 @@ def select(
         job = _Job(target, Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))), writer, names)
         show = stack.enter_context(progress_bar("rows", None, progress))
 
-        options = {"volume_column": volume_column, "cosmo": found.model.cosmo, **reading}
+        options = {
+            "volume_column": volume_column,
+            "cosmo": found.model.cosmo,
+            "error_columns": "none",
+            **reading,
+        }
         job.read(iter_catalog(catalog, **options), where, show)
         slices = survey.slices(job.redshifts, found.model.cosmo)
         totals, sample = job.weigh(slices, show)
@@ -229,8 +234,7 @@ class _Job:
                 added[name] = Column(np.empty(0, dtype), description=description)
             self._added = added.colnames
             writer.reserve(added)
-        used = [chunk.settings.get(f"{part}_column") for part in ("z", "mass", "volume")]
-        writer.write_arrow(carried(cells, text, [*used, *self._properties]), chunk.description, text)
+        writer.write_arrow(cells, chunk.description, text)
 
     def weigh(self, slices: Slices, show: Show) -> tuple[SliceSummary, np.ndarray]:
         """The slices' totals, and a random sample of the weighed galaxies."""

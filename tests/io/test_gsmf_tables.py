@@ -14,6 +14,7 @@ from diffgal.errors import InputError, naming_flags
 from diffgal.io.formats.suffixes import TABLE_SUFFIXES
 from diffgal.io.measurements.tables import MAX_ROWS, read_gsmf
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_name
+from diffgal.model import Model
 
 UNCONVERTED = Cosmology(omega_m=0.3, h=0.7)
 STATED = "# imf: Chabrier\n# h: 0.7\n# omega_m: 0.3\n"
@@ -307,6 +308,15 @@ def test_the_command_writes_what_it_reads_back(cli, suffix):
     assert_same(read_gsmf(f"t{suffix}"), read_gsmf(), atol=1e-9)
     assert read_gsmf(f"t{suffix}").surveys == read_gsmf().surveys
     assert "would replace the input" in cli("table", f"t{suffix}", "-o", f"t{suffix}").err
+
+
+def test_the_command_converts_to_a_models_cosmology(cli):
+    mine = Model(cosmo=UNCONVERTED)
+    assert_same(
+        read_gsmf("Baldry2012", model=mine), read_gsmf("Baldry2012", cosmo=FlatLambdaCDM(70, 0.3, Ob0=0.05))
+    )
+    assert "h: 0.678" in cli("table", "Baldry2012", "--model", "rp25").out
+    assert "unknown model" in cli("table", "--model", "rp52").err
 
 
 def test_the_command_shows_draws_and_notes(cli, tmp_path):

@@ -1,5 +1,6 @@
 """Surveys by name. Downloads come from a server on the loopback address."""
 
+import hashlib
 import http.server
 import threading
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from diffgal.errors import InputError
+from diffgal.io.measurements import surveys
 from diffgal.io.measurements.surveys import cache_folder, downloadable
 from diffgal.io.measurements.tables import read_gsmf
 
@@ -23,15 +25,16 @@ SOURCES = {
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    """The server's content: bytes by path. Any other request is hung up on, as if offline."""
+    """The server's content: by path, bytes or a list of replies. Any other request is hung up on."""
     files = {}
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             if self.path in files:
-                self.send_response(200)
+                reply = files[self.path].pop(0) if isinstance(files[self.path], list) else files[self.path]
+                self.send_response(reply if isinstance(reply, int) else 200)
                 self.end_headers()
-                self.wfile.write(files[self.path])
+                self.wfile.write(b"" if isinstance(reply, int) else reply)
 
         def log_message(self, *arguments):
             pass
@@ -41,6 +44,7 @@ def served(tmp_path, monkeypatch):
         monkeypatch.setenv("DIFFGAL_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+        monkeypatch.setattr(surveys, "_PAUSES_SECONDS", (0, 0))
         yield files
         server.shutdown()
 
@@ -79,6 +83,24 @@ def test_a_wrong_checksum_is_refused_and_not_kept(served):
     with pytest.raises(InputError, match="wrong checksum"):
         read_gsmf("Weibel2024")
     assert not list(cache_folder("Weibel2024").iterdir())
+
+
+def test_a_download_is_tried_again_and_its_status_is_told(served, monkeypatch):
+    rows, place = b"3.5 4.5 7.75 -1 0.1 0.1\n", address("Weibel2024", "Weibel2024.txt")
+    served[place] = [404, rows]
+    with pytest.raises(InputError, match="HTTP 404 Not Found"):
+        read_gsmf("Weibel2024")
+    served[place] = [503, b"cut short", rows]
+    monkeypatch.setitem(
+        downloadable()["Weibel2024"]["layout"]["part"][0], "sha256", hashlib.sha256(rows).hexdigest()
+    )
+    assert len(read_gsmf("Weibel2024")) == 1
+
+
+def test_a_mirror_that_is_no_address_is_named(served, monkeypatch):
+    monkeypatch.setenv("DIFFGAL_MIRROR", "my mirror")
+    with pytest.raises(InputError, match=r"no web address\); check DIFFGAL_MIRROR"):
+        read_gsmf("Weibel2024")
 
 
 def test_unknown_names():

@@ -159,7 +159,8 @@ def read_term(fields: Fields, cosmo: Cosmology) -> MassPairs:
     if not (correlation := fields.optional((0.0, 0.99), "correlation")):
         fields.notes.append("the two estimates may share errors, so they are a lower limit on σ_ran")
     if bins := binned_pairs(fields):
-        return MassPairs(*bins, fields.log_masses("log_mstar", STELLAR_MASSES, 10.0), **correlation)
+        bins.append(fields.log_masses("log_mstar", STELLAR_MASSES, 10.0))
+        return MassPairs(*bins, **correlation)
     zfourge = {"log_mstar_1": "logmstar", "log_mstar_2": "logmstar_3dhst"}
     fields.recognise("ZFOURGE matched to 3D-HST", zfourge, where="use_3dhst & n_match == 1")
     z, masses = fields.redshifts(), np.array([fields.log_masses(key, None) for key in zfourge])

@@ -1,14 +1,16 @@
 """Turn the cells of a table, as people type them, into numbers, flags and text."""
 
+import json
 import re
 import unicodedata
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from astropy.table import Column, MaskedColumn
 
-Cells = pa.Array | pa.ChunkedArray
+Cells: TypeAlias = pa.Array | pa.ChunkedArray
 
 # How people and spreadsheets write "no value".
 BLANKS = ("", *r"- -- --- – — ... … ? na n/a #n/a null none \n \nodata".split())  # noqa: SIM905
@@ -54,11 +56,9 @@ def _loses_spelling(cells: Cells, values: Cells) -> bool:
         huge = pa.types.is_floating(values.type) and (pc.max(pc.abs(values)).as_py() or 0) >= 2**53
         suspects = cells if huge else sample
     fractions = sample.filter(matches(sample, r"-?\d*\.\d*[1-9]0*"))
-    return (
-        bool(pc.any(matches(suspects, _IDENTIFIER + (r"|-?\d{16,}" * (values.type != pa.int64())))).as_py())
-        or len(pc.unique(fractions.cast(pa.float64()))) < len(fractions)
-        or respelt(sample).null_count > 1
-    )
+    return bool(
+        pc.any(matches(suspects, _IDENTIFIER + (r"|-?\d{16,}" * (values.type != pa.int64())))).as_py()
+    ) or len(pc.unique(fractions.cast(pa.float64()))) < len(fractions)
 
 
 def typed(cells: Cells, decimal_comma: bool = False, *, carried: bool = True) -> Cells:
@@ -68,17 +68,17 @@ def typed(cells: Cells, decimal_comma: bool = False, *, carried: bool = True) ->
 
 
 def as_text(cells: Cells) -> Cells:
-    """Any column as strings, with nulls kept."""
+    """Any column as text: lists as JSON, and bytes that are not UTF-8 in hexadecimal."""
     try:
         return cells.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        items = (item.hex() if isinstance(item, bytes) else item for item in cells.to_pylist())
-        return pa.array([None if item is None else str(item) for item in items], pa.string())
+        spelt = (x.hex() if isinstance(x, bytes) else json.dumps(x, default=str) for x in cells.to_pylist())
+        return pc.if_else(cells.is_null(), None, pa.array(spelt, pa.string()))
 
 
 def _list_size(cells: Cells) -> int | None:
     """The length that all of a column's lists share, if it holds lists and they do."""
-    sizes = pc.unique(pc.list_value_length(cells)) if hasattr(cells.type, "value_type") else ()
+    sizes = pc.unique(pc.list_value_length(cells)) if hasattr(cells.type, "value_type") else []
     return sizes[0].as_py() if len(sizes) == 1 else None
 
 

@@ -78,17 +78,26 @@ class Chunk:
 
     @property
     def arrow(self) -> pa.Table:
-        return pa.table({name: self.cells(name) for name in self.names})
+        """Every column. One that is only carried stays text if it has a word such as NA among its numbers."""
+        columns = {name: self.cells(name) for name in self.names}
+        for name in columns.keys() - self.measured if self.untyped else ():
+            if columns[name].null_count > self.stored[name].null_count:
+                columns[name] = self.stored[name]
+        return pa.table(columns)
 
     @cached_property
     def table(self) -> Table:
-        return self.stored if isinstance(self.stored, Table) else self._as_table(self.arrow)
+        return self._as_table(None)
 
     @property
     def description(self) -> dict[str, Any]:
-        return describe(self.stored if isinstance(self.stored, Table) else self._as_table(self.arrow[:0]))
+        return describe(self._as_table(0))
 
-    def _as_table(self, arrow: pa.Table) -> Table:
-        table = Table([from_arrow(column) for column in arrow.columns], names=self.names, copy=False)
+    def _as_table(self, rows: int | None) -> Table:
+        if isinstance(self.stored, Table):
+            return self.stored
+        table = Table(
+            [from_arrow(self.cells(name)[:rows]) for name in self.names], names=self.names, copy=False
+        )
         restore(table, self.header)
         return table

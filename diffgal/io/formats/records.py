@@ -18,8 +18,9 @@ from astropy.table import Column, QTable
 from astropy.utils.exceptions import AstropyWarning
 
 from diffgal.errors import InputError
+from diffgal.io.formats.cells import as_text
 from diffgal.io.formats.metadata import DESCRIPTION_KEY, fits_cards
-from diffgal.io.formats.spool import as_text, flattened, numpy_type
+from diffgal.io.formats.spool import flattened, numpy_type
 
 # Gives a table's chunks, afresh at each call.
 Chunks = Callable[[], Iterable[Mapping[str, pa.Array]]]

@@ -1,16 +1,16 @@
 """Keep a table's chunks on disk until the last has come, and its columns' types are known."""
 
-import json
 import mmap
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from diffgal.io.formats.cells import as_text
+
 _EXACT_IN_FLOAT = 2**53
-_SAMPLE = 2000
 
 
 def flattened(cells: pa.Array) -> tuple[pa.Array, tuple[int, ...]]:
@@ -27,33 +27,6 @@ def numpy_type(kind: pa.DataType) -> np.dtype | None:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return np.dtype(np.float32 if kind == pa.float16() else pa.array([], kind).to_numpy(False).dtype)
     return None
-
-
-def as_text(cells: pa.Array) -> pa.Array:
-    """Any column as text: lists as JSON, and bytes that are not UTF-8 in hexadecimal."""
-    try:
-        return cells.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        spelt = (x.hex() if isinstance(x, bytes) else json.dumps(x, default=str) for x in cells.to_pylist())
-        return pc.if_else(cells.is_null(), None, pa.array(spelt, pa.string()))
-
-
-def _holds_labels(cells: pa.ChunkedArray, text: pa.ChunkedArray) -> bool:
-    """Whether numbers would lose what the text says: a word such as NA, 12E3, or 1.10 apart from 1.1."""
-    if cells.null_count > text.null_count:
-        return True
-    cells, text = cells[:_SAMPLE], text[:_SAMPLE]
-    dotted = pc.match_substring_regex(text, r"^\d+\.\d*[1-9]0*$")
-    merged = len(text.filter(dotted).unique()) > len(cells.filter(dotted).unique())
-    return merged or bool(pc.any(pc.match_substring_regex(text, r"^\d{2,}E\d+$")).as_py())
-
-
-def carried(cells: pa.Table, text: pa.Table | None, used: Collection[str | None]) -> pa.Table:
-    """A text file's columns, typed where that loses nothing, or where they are `used` as numbers anyway."""
-    for index, name in enumerate(cells.column_names):
-        if text is not None and name not in used and _holds_labels(cells[name], text[name]):
-            cells = cells.set_column(index, name, text[name])
-    return cells
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from diffgal.errors import InputError
-from diffgal.io.formats.spool import as_text, numpy_type
+from diffgal.io.formats.cells import as_text
+from diffgal.io.formats.spool import numpy_type
 from diffgal.numerics.cores import usable_cores
 
 # What starts a formula in a spreadsheet. An apostrophe before it keeps the cell as text.

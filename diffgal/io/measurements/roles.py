@@ -164,16 +164,18 @@ def find_roles(table: Columns, layout: TableLayout) -> RoleColumns:
     if last > len(table.chunk):
         raise InputError(f"{table.where} has {len(table.chunk)} rows, but its layout asks for row {last:g}")
     roles = RoleColumns(table, names, np.arange(int(first), int(last) + 1), layout, set(given))
-    absent = {
-        simplified(role): role
-        for role in ROLES
-        if role not in names and not ("phi_" in role and has(".*phi_.*"))
-    }
-    for name in () if given else roles.unused:
-        close = difflib.get_close_matches(simplified(name), absent, n=1, cutoff=0.86)
-        if close and close[0] != simplified(name):
-            remedy = keyword("columns", {absent[close[0]]: name})
-            raise InputError(
-                f"{table.where}: is {name!r} meant to be {absent[close[0]]!r}? Rename it, or give {remedy}"
-            )
+    if not given:
+        _check_spelling(roles)
     return roles
+
+
+def _check_spelling(roles: RoleColumns) -> None:
+    """A misspelt name of a column that may be absent would pass unnoticed."""
+    absent = {
+        simplified(role): role for role in ROLES if role not in roles and not re.search("phi|mstar$", role)
+    }
+    for name in roles.unused:
+        for close in difflib.get_close_matches(simplified(name), absent, n=1, cutoff=0.86):
+            if simplified(name) not in close[1:]:
+                remedy = keyword("columns", {absent[close]: name})
+                raise InputError(f"{roles.where}: is {name!r} meant to be {absent[close]!r}? Give {remedy}")

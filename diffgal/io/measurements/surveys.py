@@ -66,14 +66,15 @@ def _download(url: str, sha256: str, path: Path) -> str | None:
             downloader = pooch.HTTPDownloader(timeout=_TIMEOUT_SECONDS)
             pooch.retrieve(url, f"sha256:{sha256}", path.name, path.parent, downloader=downloader)
             return None
-        except requests.HTTPError as error:
-            cause = f"HTTP {error.response.status_code} {error.response.reason}"
-            if error.response.status_code < 500 and error.response.status_code not in (408, 429):
-                break
         except requests.RequestException as error:
             if isinstance(error, ValueError):
                 return "that is no web address"
-            cause = "no answer in time" if isinstance(error, requests.Timeout) else "no connection"
+            if (answer := error.response) is None:
+                cause = "no answer in time" if isinstance(error, requests.Timeout) else "no connection"
+                continue
+            cause = f"HTTP {answer.status_code} {answer.reason}"
+            if answer.status_code < 500 and answer.status_code not in (408, 429):
+                break
         except ValueError:
             cause = "it arrived with the wrong checksum, and was discarded"
     return cause
