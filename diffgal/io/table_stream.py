@@ -19,12 +19,12 @@ from diffgal.io.formats.atomic import atomic_path, check_output
 from diffgal.io.formats.cells import from_arrow, to_arrow
 from diffgal.io.formats.metadata import DESCRIPTION_KEY, describe, plain, restore, write_sidecar
 from diffgal.io.formats.records import write_fits, write_hdf5
-from diffgal.io.formats.spool import Spool, flattened, numpy_type
+from diffgal.io.formats.spool import Spool, flattened, numpy_type, with_arrays
 from diffgal.io.formats.suffixes import CATALOG_SUFFIXES
 from diffgal.io.formats.text_rows import csv_header, text_rows
 
 # A chunk's columns, and those that came from a text file as they were typed.
-_Chunk = tuple[dict[str, pa.Array], dict[str, pa.Array]]
+_Chunk = tuple[dict[str, pa.Array], dict[str, pa.ChunkedArray]]
 # They were true of the file that the rows came from.
 _STALE = ("CHECKSUM", "DATASUM")
 
@@ -60,6 +60,8 @@ class TableWriter:
 
         At the first chunk, what the format can't hold is refused.
         """
+        if self._scratch and self._scratch.suffix.lower() != ".parquet":
+            cells = with_arrays(cells)
         self._spool.add(cells, typed_as)
         self.rows += len(cells)
         if len(self._spool) == 1:

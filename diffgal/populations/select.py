@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,7 @@ from diffgal.links import Link
 from diffgal.model import resolve
 from diffgal.model.resolver import Resolved, Source
 from diffgal.numerics.arrays import Numeric
-from diffgal.populations.membership import Target
+from diffgal.populations.membership import Membership, Target
 from diffgal.populations.slice_summary import SliceSummary
 from diffgal.populations.slices import Redshifts, Slices, Survey, check_counts, slice_index
 from diffgal.progress import Show, progress_bar
@@ -225,36 +226,29 @@ class _Job:
 
     def _carry(self, chunk: Catalog, writer: TableWriter) -> None:
         """The new columns are renamed where the catalogue has their names."""
-        cells, text = chunk.arrow, chunk.text
+        cells = chunk.arrow
         if not self._added:
             added, taken = Table(), {name.lower() for name in cells.column_names}
             for name, (dtype, description) in _ADDED.items():
                 while name in taken:
                     name = f"diffgal_{name}"
                 added[name] = Column(np.empty(0, dtype), description=description)
-            self._added = added.colnames
+            self._added, self._description = added.colnames, chunk.description
             writer.reserve(added)
-        writer.write_arrow(cells, chunk.description, text)
+        writer.write_arrow(cells, self._description, chunk.text)
 
     def weigh(self, slices: Slices, show: Show) -> tuple[SliceSummary, np.ndarray]:
         """The slices' totals, and a random sample of the weighed galaxies."""
         summary = SliceSummary(slices, self._properties)
         rows, share, self._counts = self._counts.sum(), _SAMPLED / self._counts[0], 0 * self._counts
         random, sample = np.random.default_rng(0), []
-        for columns, _ in self._numbers.replay():
-            numbers = {name: np.asarray(cells) for name, cells in columns.items()}
-            flag, z, log_mstar = numbers["flag"], numbers["z"], numbers["log_mstar"]
-            index = slice_index(z, slices.edges)
-            volume = numbers["volume"] if slices.volumes is None else slices.volumes[index]
-            left_out = [flag != 0, (index < 0) | ~slices.filled[index], log_mstar < slices.limits[index]]
-            flag = np.select(left_out, [flag, _OUTSIDE_SLICES, _BELOW_LIMIT], 0)
-            members = self._target.membership(np.where(flag, np.nan, log_mstar), z, volume)
-            members = jax.tree.map(np.asarray, members)
-            flag[(flag == 0) & ~members.valid] = _OUTSIDE_MODEL
 
+        def record(numbers: dict[str, np.ndarray], index: np.ndarray, members: Membership) -> None:
+            flag, z, log_mstar = numbers["flag"], numbers["z"], numbers["log_mstar"]
+            flag[(flag == 0) & ~members.valid] = _OUTSIDE_MODEL
             self._counts += np.bincount(flag, minlength=len(FLAGS))
             properties = {name: numbers[f"={name}"] for name in self._properties}
-            summary.add(index, members, z, log_mstar, volume, properties)
+            summary.add(index, members, z, log_mstar, numbers["volume"], properties)
             drawn = np.flatnonzero(members.valid & (random.random(len(z)) < share))
             sample.append([z[drawn], log_mstar[drawn]])
             if self._writer:
@@ -262,6 +256,21 @@ class _Job:
                 flags = (members.valid, members.extrapolated, pa.array(FLAGS).take(flag))
                 self._writer.fill(pa.table([*added, *flags], self._added))
             show(self._counts.sum(), rows, "weighing")
+
+        # One chunk is recorded on another thread while the next is weighed.
+        with ThreadPoolExecutor(1) as recorder:
+            recorded: Future[None] = recorder.submit(show, 0, rows, "weighing")
+            for columns, _ in self._numbers.replay():
+                numbers = {name: np.asarray(cells) for name, cells in columns.items()}
+                flag, z, log_mstar = numbers["flag"], numbers["z"], numbers["log_mstar"]
+                index = slice_index(z, slices.edges)
+                left_out = [flag != 0, (index < 0) | ~slices.filled[index], log_mstar < slices.limits[index]]
+                numbers["flag"] = flag = np.select(left_out, [flag, _OUTSIDE_SLICES, _BELOW_LIMIT], 0)
+                numbers |= {} if slices.volumes is None else {"volume": slices.volumes[index]}
+                members = self._target.membership(np.where(flag, np.nan, log_mstar), z, numbers["volume"])
+                recorded.result()
+                recorded = recorder.submit(record, numbers, index, jax.tree.map(np.asarray, members))
+            recorded.result()
         self._require_rows()
         return summary, np.concatenate(sample, axis=1)
 

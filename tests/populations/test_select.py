@@ -9,13 +9,15 @@ import pytest
 from astropy.cosmology import FlatLambdaCDM
 from astropy.io import fits
 from astropy.table import MaskedColumn, Table, vstack
+from hypothesis import given
+from hypothesis import strategies as st
 
 import diffgal as dg
 from diffgal.io.formats.raw_tables import read_table
 from diffgal.populations.slice_summary import SliceSummary
 from diffgal.populations.slices import Slices
 
-CASES = Path(__file__).with_name("cases")
+CASES = Path(__file__).parents[1] / "io" / "cases"
 TARGET = ("--log-mstar", 10.7)
 VOLUME, ROWS = 2e5, 3000
 SKY = 41252.96 * 3600
@@ -188,17 +190,26 @@ def test_carried_columns_keep_their_text(cli, suffix):
 
 
 def test_a_column_that_turns_to_text_in_a_later_chunk_keeps_its_spelling(cli):
-    Path("in.csv").write_text("z,log_mstar,id\n1,10,1.50\n1.1,10,2.0\n1.2,10,7b\n")
-    result = dg.select("in.csv", 10.7, volume=1000, imf="chabrier", rows=2)
-    assert result.rows["id"].tolist() == ["1.50", "2.0", "7b"]
+    lines = ["z,log_mstar,id,sfr", "1,10,1.50,NA", "1.1,10,2.0,1.250", "1.2,10,7b,-3"]
+    Path("in.csv").write_text("\n".join(lines))
+    result = dg.select("in.csv", 10.7, volume=1000, imf="chabrier", rows=2, output="out.csv", keep_rows=True)
+    assert result.rows["id"].tolist() == ["1.50", "2.0", "7b"] and result.rows["sfr"].tolist() == [
+        None,
+        1.25,
+        -3,
+    ]
+    assert [line.rsplit(",", 6)[0] for line in Path("out.csv").read_text().splitlines()] == lines
+    assert read_table("out.csv")["sfr"].tolist() == [None, 1.25, -3]
 
 
 def test_parquet_keeps_its_types(cli):
     columns = {"z": [1.0], "log_mstar": np.float32([10]), "n": np.uint8([3]), "raw": [b"\xff"]}
-    source = pyarrow.table(columns | {"seen": np.array(["2020-01-01"], "M8[ms]"), "ragged": [[1, 2]]})
+    source = pyarrow.table(columns | {"seen": np.array(["2020-01-01"], "M8[ms]"), "bands": [[1, 2]]})
     pyarrow.parquet.write_table(source, "in.parquet")
     assert cli("select", "in.parquet", *FEW, "-o", "out.parquet").status == 0
     assert pyarrow.parquet.read_table("out.parquet", columns=source.column_names).equals(source)
+    assert cli("select", "in.parquet", *FEW, "-o", "out.fits").status == 0
+    assert fits.getdata("out.fits")["bands"].tolist() == [[1, 2]]
 
 
 def test_a_unit_that_fits_lacks_is_written(cli):
@@ -269,13 +280,42 @@ def test_an_empty_catalogue_is_refused(catalog):
         dg.select(catalog[:0], 10.7, area_deg2=1)
 
 
+@pytest.mark.parametrize(
+    ("condition", "expected"),
+    [
+        ("use", [0, 2]),
+        ("not use", [1]),
+        ("use & (x <= 0.1)", [0]),
+        ("x != 0.1", [1]),
+        ("field == 'GOODS S' and use", [2]),
+        ("id == 9007199254740993", [1]),
+    ],
+)
+def test_conditions(condition, expected):
+    assert np.flatnonzero(to_filter().passing(condition)).tolist() == expected
+
+
+@given(st.text("zx1.<>=!&|()' ", max_size=12))
+def test_any_condition_is_understood_or_refused(text):
+    try:
+        assert to_filter().passing(text).shape == (3,)
+    except dg.InputError as error:
+        assert "\n" not in str(error)
+
+
+def to_filter():
+    columns = {"use": [1, 0, 1], "x": np.float32([0.1, 2, np.nan]), "field": ["UDS", "GOODS S", "GOODS S"]}
+    columns |= {"id": 2**53 + np.arange(3), "z": [1.0] * 3, "log_mstar": [10.0] * 3}
+    return dg.read_catalog(columns, imf="chabrier")
+
+
 def test_a_long_slice_keeps_its_percentiles():
     random, ones = np.random.default_rng(0), np.ones(100_000)
     slices = Slices(np.array([0.5, 1.5]), np.array([True]), ones[:1], np.array([-np.inf]), ())
     summary, yes = SliceSummary(slices, ["x"]), ones > 0
     values, weights = random.normal(size=(5, 100_000)), random.random((5, 100_000))
     for x, weight in zip(values, weights, strict=True):
-        members = dg.populations.Membership(weight, weight, yes, yes, ~yes)
+        members = dg.populations.Membership(weight, weight, yes, yes, ~yes, ~yes)
         summary.add(np.zeros(100_000, int), members, ones, ones, ones, {"x": x})
     exact = np.quantile(values.ravel(), 0.841345, weights=weights.ravel(), method="inverted_cdf")
     [row] = summary.table(None, dg.Cosmology(), force=False)

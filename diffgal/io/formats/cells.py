@@ -76,7 +76,7 @@ def as_text(cells: Cells) -> Cells:
         return pc.if_else(cells.is_null(), None, pa.array(spelt, pa.string()))
 
 
-def _list_size(cells: Cells) -> int | None:
+def list_size(cells: Cells) -> int | None:
     """The length that all of a column's lists share, if it holds lists and they do."""
     sizes = pc.unique(pc.list_value_length(cells)) if hasattr(cells.type, "value_type") else []
     return sizes[0].as_py() if len(sizes) == 1 else None
@@ -90,7 +90,7 @@ def from_arrow(cells: Cells) -> Column:
         values = np.array(cells.fill_null(pa.scalar(0).cast(cells.type)))
     elif pa.types.is_floating(cells.type):
         values = np.array(cells)
-    elif size := _list_size(cells):
+    elif size := list_size(cells):
         items = from_arrow(pc.list_flatten(cells))
         return items.reshape(len(cells), size, *items.shape[1:])
     else:

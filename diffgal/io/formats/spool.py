@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from diffgal.io.formats.cells import as_text
+from diffgal.io.formats.cells import as_text, list_size
 
 _EXACT_IN_FLOAT = 2**53
 
@@ -27,6 +27,17 @@ def numpy_type(kind: pa.DataType) -> np.dtype | None:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return np.dtype(np.float32 if kind == pa.float16() else pa.array([], kind).to_numpy(False).dtype)
     return None
+
+
+def with_arrays(table: pa.Table) -> pa.Table:
+    """Lists of one length as arrays, which is how formats other than Parquet hold them."""
+    fields = [
+        field.with_type(pa.list_(field.type.value_type, size))
+        if pa.types.is_list(field.type) and (size := list_size(table[field.name]))
+        else field
+        for field in table.schema
+    ]
+    return table.cast(pa.schema(fields))
 
 
 def _common_type(first: pa.DataType, second: pa.DataType) -> pa.DataType:
@@ -81,19 +92,19 @@ class Spool:
     def __len__(self) -> int:
         return len(self._chunks)
 
-    def replay(self) -> Iterator[tuple[dict[str, pa.Array], dict[str, pa.Array]]]:
+    def replay(self) -> Iterator[tuple[dict[str, pa.Array], dict[str, pa.ChunkedArray]]]:
         """Each chunk's columns, and those same columns as they were typed, if that was given."""
         types = self._first_types | self._types
         for start, size in self._chunks:
             # Mapped, so that only the columns that are used are read; and anew, so that none stays in memory.
             mapped = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
             stored = pa.ipc.open_stream(mapped.slice(start, size)).read_all().columns
-            arrays = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in stored]
-            typed_as, columns = dict(zip(types, arrays[len(types) :], strict=False)), {}
-            for (name, kind), cells in zip(types.items(), arrays, strict=False):
+            typed_as, columns = dict(zip(types, stored[len(types) :], strict=False)), {}
+            for (name, kind), cells in zip(types.items(), stored, strict=False):
                 if cells.type != kind and kind == pa.string():
                     cells = typed_as[name] if typed_as else as_text(cells)
-                elif cells.type != kind and cells.null_count == len(cells):
-                    cells = pa.nulls(len(cells), kind)
-                columns[name] = cells.cast(kind)
+                cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+                columns[name] = (
+                    cells.cast(kind) if cells.null_count < len(cells) else pa.nulls(len(cells), kind)
+                )
             yield columns, typed_as

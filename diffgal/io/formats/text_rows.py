@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from diffgal.errors import InputError
-from diffgal.io.formats.cells import as_text
+from diffgal.io.formats.cells import NUMBER, as_text, matches
 from diffgal.io.formats.spool import numpy_type
 from diffgal.numerics.cores import usable_cores
 
@@ -15,7 +15,6 @@ from diffgal.numerics.cores import usable_cores
 _FORMULA = r"'*[=+\-@\t\r]"
 # Negative numbers, declinations and dashes can do no harm there, and keep their text.
 _HARMLESS = r"""^[+-][-\d .,:eEdms°'"]*$"""
-_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|nan))$"
 
 
 def without_apostrophes(cells: pa.Array) -> pa.Array:
@@ -33,15 +32,19 @@ def _text_cells(cells: pa.Array, csv: bool) -> pa.Array:
     return pc.if_else(awkward, quoted, cells)
 
 
-def _cells(cells: pa.Array, typed_as: pa.Array | None, csv: bool) -> pa.Array:
+def _cells(cells: pa.Array, typed_as: pa.ChunkedArray | None, csv: bool) -> pa.Array:
     if (dtype := numpy_type(cells.type)) is None:
         # Each distinct text is searched once.
         cells = as_text(cells).dictionary_encode()
         return _text_cells(cells.dictionary, csv).take(cells.indices)
+    if typed_as is not None:
+        # Numbers keep their spelling, if any reader would understand it; a CSV keeps its NA and its like too.
+        text, blank = typed_as.combine_chunks(), cells.is_null()
+        numbers = pc.if_else(blank, None, text)
+        if (csv and dtype.kind == "b") or pc.all(matches(numbers, f"(?i){NUMBER}"), min_count=0).as_py():
+            return pc.coalesce(numbers, _text_cells(pc.if_else(blank, text, None), csv)) if csv else numbers
     if dtype.kind == "b":
-        return typed_as if csv and typed_as is not None else pc.if_else(cells, "True", "False")
-    if typed_as is not None and pc.all(pc.match_substring_regex(typed_as, _NUMBER)).as_py():
-        return typed_as
+        return pc.if_else(cells, "True", "False")
     cells = cells.cast(pa.from_numpy_dtype(dtype))
     text = cells.cast(pa.string())
     if dtype.kind == "f" and pc.all(pc.equal(cells, pc.trunc(cells))).as_py():
@@ -65,7 +68,9 @@ def csv_header(names: Iterable[str]) -> pa.Buffer:
     return _joined([_text_cells(pa.array([name]), csv=True) for name in names], csv=True)
 
 
-def text_rows(columns: Mapping[str, pa.Array], typed_as: Mapping[str, pa.Array], csv: bool) -> pa.Buffer:
+def text_rows(
+    columns: Mapping[str, pa.Array], typed_as: Mapping[str, pa.ChunkedArray], csv: bool
+) -> pa.Buffer:
     """The rows of an ECSV file; or of a CSV, with an apostrophe before text that a spreadsheet would run."""
     for name, cells in columns.items():
         if csv and pa.types.is_fixed_size_list(cells.type):
