@@ -7,7 +7,7 @@ matrix, densities stay linear, and exponentials are factored over mass and redsh
 import numpy as np
 
 from diffgal.inference import growth
-from diffgal.scatter.banded import OUTPUT_STEP
+from diffgal.inference.likelihood.forward_model import OUTPUT_STEP
 
 LN10 = np.log(10)
 B_SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6

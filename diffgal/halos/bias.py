@@ -29,19 +29,15 @@ def _halo_bias(log_mhalo: Array, z: Array, cosmo: Cosmology) -> Array:
     return nan_unless(known, 1 - dip + 0.183 * nu**1.5 + (0.019 + 0.107 * y + 0.19 * fade) * nu**2.4)
 
 
-def host_bias(log_mpeak: Numeric, z: Numeric, cosmo: Cosmology | None = None) -> Array:
-    """The mean bias of the hosts of subhaloes of peak mass 10^log_mpeak Msun, up to 10^16.3."""
-    return _host_bias(log_mpeak, z, as_cosmology(cosmo))
-
-
 @pointwise
-def _host_bias(log_mpeak: Array, z: Array, cosmo: Cosmology) -> Array:
+def host_bias(log_mpeak: Numeric, z: Numeric, hosts: HaloMassFunction) -> Array:
+    """The mean bias of the `hosts` of subhaloes of peak mass 10^log_mpeak Msun, up to 10^16.3."""
     nodes, weights = gauss_legendre(48)
     log_mpeak, known = finite(log_mpeak, 12.0)
     log_ratio = (log_mpeak - _HEAVIEST_HOST)[..., None] * nodes
     log_host, z = log_mpeak[..., None] - log_ratio, z[..., None]
-    log_phi, counted = finite(HaloMassFunction(cosmo).log_phi(log_host, z), -1e4)
+    log_phi, counted = finite(hosts.log_phi(log_host, z), -1e4)
     ln_pairs = LN10 * (log_phi + _SLOPE * log_ratio) - _CUTOFF * 10 ** (_SHARPNESS * log_ratio)
     pairs = weights * jnp.exp(ln_pairs - jnp.max(ln_pairs, axis=-1, keepdims=True))
-    mean = jnp.sum(pairs * finite(_halo_bias(log_host, z, cosmo))[0], axis=-1) / jnp.sum(pairs, axis=-1)
+    mean = jnp.sum(pairs * finite(_halo_bias(log_host, z, hosts.cosmo))[0], axis=-1) / jnp.sum(pairs, axis=-1)
     return nan_unless(known & counted[..., 0] & (log_mpeak <= _HEAVIEST_HOST), mean)

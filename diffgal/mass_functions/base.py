@@ -116,6 +116,8 @@ class MassFunction(eqx.Module):
         for name in ("log_phi", "log_n"):
             if name in vars(cls):
                 setattr(cls, name, _guarded(vars(cls)[name]))
+                # A parent's shortcut would bypass this formula.
+                cls.density = vars(cls).get("density", MassFunction.density)  # type: ignore[method-assign]
 
     def __check_init__(self) -> None:
         if self.kind not in (*KINDS, "halo"):
@@ -126,6 +128,12 @@ class MassFunction(eqx.Module):
     def __hash__(self) -> int:
         """By identity, so that `jax.jit` takes a bound method."""
         return id(self)
+
+    def density(self, log_m: Array, z: Array) -> Array:
+        """φ itself, Mpc^-3 dex^-1, for arrays that are known to be in range."""
+        return jnp.broadcast_to(
+            jnp.exp(LN10 * self.log_phi(log_m, z)), jnp.broadcast_shapes(log_m.shape, z.shape)
+        )
 
     @classmethod
     def _defines(cls, name: str) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 import equinox as eqx
+import jax.numpy as jnp
 from jax import Array
 
 from diffgal.calibration import Calibration
@@ -11,7 +12,7 @@ from diffgal.errors import known_name
 from diffgal.mass_functions.base import POPULATIONS, MassFunction
 from diffgal.mass_functions.parameters import Evolving, Parameter, as_parameter, value_at
 from diffgal.mass_functions.schechter import log_schechter
-from diffgal.numerics.arrays import Numeric, log10_sum
+from diffgal.numerics.arrays import LN10, Numeric, log10_sum
 
 # The paper states no range of mass; this is about what its surveys cover.
 _CALIBRATION = Calibration("Rodríguez-Puebla et al. 2025", z_range=(0.0, 9.0), log_mass_range=(7.0, 12.0))
@@ -65,6 +66,10 @@ class RP25(MassFunction):
 
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
         return log10_sum(*self.log_components(log_m, z))
+
+    def density(self, log_m: Array, z: Array) -> Array:
+        total = sum(jnp.exp(LN10 * term) for term in self.log_components(log_m, z))
+        return jnp.broadcast_to(total, jnp.broadcast_shapes(log_m.shape, z.shape))
 
     def log_components(self, log_m: Numeric, z: Numeric) -> list[Array]:
         """log φ of each of this population's components, with no check of the arguments."""

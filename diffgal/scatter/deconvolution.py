@@ -17,9 +17,9 @@ from diffgal.numerics.interpolation import interpolate, take
 from diffgal.numerics.redshifts import MAX_REDSHIFT, Epoch, confine_redshift, rows_for
 from diffgal.numerics.tables import Table, storable
 from diffgal.scatter.convolution import convolve
-from diffgal.scatter.kernels import Gaussian, Kernel
+from diffgal.scatter.kernels import Kernel
 from diffgal.scatter.scatters import Scatter
-from diffgal.scatter.shifts import FITTED, MASSES, ROWS, mixture_of, solve_shifts
+from diffgal.scatter.shifts import FITTED, MASSES, ROWS, solve_shifts
 
 
 class _ShiftedRanks(eqx.Module):
@@ -118,9 +118,7 @@ def _remove(gsmf: MassFunction, scatters: list[Parameter | Kernel], kind: str) -
     source = gsmf if len(kernels) == 1 else _remove(gsmf, scatters[1:], kind)
     z = np.minimum(np.expm1(np.linspace(ROWS.low, ROWS.high, ROWS.count)), MAX_REDSHIFT)
     log_phi = source.log_phi(np.linspace(MASSES.low, MASSES.high, MASSES.count)[None], z[:, None])
-    shift, limit = solve_shifts(
-        log_phi, *mixture_of(kernels[0], z), Gaussian(0.0, mass_slope=kernels[0].mass_slope)
-    )
+    shift, limit = solve_shifts(log_phi, kernels[0], z)
     return Deconvolved(source, shift, limit, gsmf, kernels, kind=kind, calibration=gsmf.calibration)
 
 

@@ -6,6 +6,7 @@ So the result is positive, keeps every galaxy, and is the source itself where th
 
 import functools
 import math
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from diffgal.numerics.arrays import LN10, Numeric, nan_unless
 from diffgal.numerics.compilation import compiled
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.redshifts import MAX_REDSHIFT
+from diffgal.scatter.banded import Mixture, mixtures
 from diffgal.scatter.kernels import Kernel
 
 TOLERANCE_DEX = 0.05
@@ -62,42 +64,39 @@ def _shift(parameters: Array) -> tuple[Array, Array]:
     return shift, jnp.concatenate([jnp.ones((MASSES.count, 1)), by_knot], axis=1)
 
 
-def _solve_row(ln_phi: Array, weights: Array, widths: Array, kernel: Kernel) -> tuple[Array, Array]:
+def _solve_row(ln_phi: Array, mixture: Mixture) -> tuple[Array, Array]:
     """At one redshift: the shift of each node, and the mass up to which the result can be trusted."""
     nodes = MASSES.nodes
 
-    def scattered(log_m: Array, variance: Array, weights: Array) -> tuple[Array, Array, Array]:
+    def scattered(log_m: Array, mixture: Mixture) -> tuple[Array, Array, Array]:
         """ln φ at the fitted masses, and each node's share of it, with that share's derivative in mass."""
-        variance, growth = jax.jvp(
-            lambda log_m: _BLUR**2 + variance[:, None, None] * kernel.stretch(log_m) ** 2,
+        terms, score = jax.jvp(
+            lambda log_m: ln_phi + mixture.widened(_BLUR**2).ln_terms(FITTED[None], log_m)[:, 0],
             (log_m,),
             (jnp.ones_like(log_m),),
         )
-        error = FITTED[:, None] - log_m
-        terms = ln_phi + jnp.log(weights[:, None, None] ** 2 / variance) / 2 - error**2 / (2 * variance)
         peak = jax.lax.stop_gradient(jnp.max(terms, axis=(0, 2)))
         terms = jnp.exp(terms - peak[:, None])
         total = jnp.sum(terms, axis=(0, 2))
-        score = (error + (error**2 / variance - 1) * growth / 2) / variance
         share, pull = (jnp.sum(part, axis=0) / total[:, None] for part in (terms, terms * score))
-        return peak + jnp.log(total * MASSES.step / math.sqrt(2 * math.pi)), share, pull
+        return peak + jnp.log(total * MASSES.step), share, pull
 
-    target = scattered(nodes, jnp.zeros(1), jnp.ones(1))[0]
+    target = scattered(nodes, Mixture(jnp.ones((1, 1)), jnp.zeros((1, 1)), jnp.zeros((1, 1)), None))[0]
     precision = jax.nn.sigmoid(target + math.log(_VOLUME * _ERROR**2)) / _ERROR**2
 
     @jax.checkpoint
     def improve(parameters: Array, ramp: Array) -> tuple[Array, tuple[Array, Array]]:
         shift, by_parameter = _shift(parameters)
-        model, share, pull = scattered(nodes + shift, ramp * widths**2, weights)
-        miss, jacobian = model - target, _product(pull, by_parameter)
-        # Large misses count linearly, so that a tail which nothing can meet does not bend the rest.
-        weighted = jacobian.T * precision / jnp.sqrt(1 + precision * miss**2)
+        model, share, pull = scattered(nodes + shift, replace(mixture, first=ramp * mixture.first))
+        residual, jacobian = model - target, _product(pull, by_parameter)
+        # Large residuals count linearly, so that a tail which nothing can meet does not bend the rest.
+        weighted = jacobian.T * precision / jnp.sqrt(1 + precision * residual**2)
         step = jax.scipy.linalg.solve(
             _product(weighted, jacobian) + _prior_precision(),
-            _product(weighted, miss) + _product(_prior_precision(), parameters),
+            _product(weighted, residual) + _product(_prior_precision(), parameters),
             assume_a="pos",
         )
-        return parameters - step / jnp.sqrt(1 + jnp.mean(step**2)), (miss, _product(share, nodes + shift))
+        return parameters - step / jnp.sqrt(1 + jnp.mean(step**2)), (residual, _product(share, nodes + shift))
 
     # Gauss-Newton steps, while the kernel widens to its full size.
     ramps = np.minimum(np.arange(1, _STEPS + 1) / 3, 1) ** 2
@@ -106,27 +105,31 @@ def _solve_row(ln_phi: Array, weights: Array, widths: Array, kernel: Kernel) -> 
     return _shift(parameters)[0], _trusted_limit(*last)
 
 
-def _trusted_limit(miss: Array, precision: Array, origin: Array) -> Array:
+def _trusted_limit(residual: Array, precision: Array, origin: Array) -> Array:
     """Where the galaxies typically come from that are seen at the first mass that is missed, or too rare."""
-    fault = jnp.sqrt(miss**2 + 1 / (precision + 1e-6)) / (LN10 * TOLERANCE_DEX)
+    fault = jnp.sqrt(residual**2 + 1 / (precision + 1e-6)) / (LN10 * TOLERANCE_DEX)
     first = jnp.argmax((fault > 1).at[-1].set(True))
     share = jnp.clip((1 - fault[first - 1]) / (fault[first] - fault[first - 1]), 0, 1)
     return jnp.where(first > 0, origin[first - 1] + share * (origin[first] - origin[first - 1]), -jnp.inf)
 
 
-@compiled
-def mixture_of(kernel: Kernel, z: Numeric) -> tuple[Array, Array]:
-    return kernel.mixture(z)
+def solve_shifts(log_phi: Array, kernel: Kernel, z: Numeric) -> tuple[Array, Array]:
+    """From log φ on (z, `MASSES`): each node's shift, dex, and by redshift the highest mass to be trusted."""
+    # In two programs, so that all kernels with as many Gaussians share the one that is slow to compile.
+    return _solve(log_phi, *_mixture(kernel, z))
 
 
 @compiled
-def solve_shifts(log_phi: Array, weights: Array, widths: Array, kernel: Kernel) -> tuple[Array, Array]:
-    """Only the kernel's trend with mass is read, so all Gaussians can share one compilation."""
-    good = jnp.all(widths >= 0, axis=0) & jnp.all(log_phi < jnp.inf, axis=1)
-    rows = (
-        LN10 * jnp.where(good[:, None] & (log_phi > -1e3), log_phi, -1e3),
-        jnp.where(good, jnp.maximum(weights, 1e-15), 1).T,
-        jnp.where(good, widths, 0).T,
-    )
-    shift, limit = jax.lax.map(lambda row: _solve_row(row[0], row[1], row[2], kernel), rows)
+def _mixture(kernel: Kernel, z: Numeric) -> tuple[Mixture, Array]:
+    mixture, good = mixtures([kernel], z)[0], jnp.all(kernel.mixture(z)[1] >= 0, axis=0)
+    weights, first = jnp.where(good, mixture.weights, 1), jnp.where(good, mixture.first, 0)
+    return Mixture(weights, first, jnp.zeros_like(first), mixture.trend), good
+
+
+@compiled
+def _solve(log_phi: Array, mixture: Mixture, good: Array) -> tuple[Array, Array]:
+    good &= jnp.all(log_phi < jnp.inf, axis=1)
+    ln_phi = LN10 * jnp.where(good[:, None] & (log_phi > -1e3), log_phi, -1e3)
+    rows = jnp.arange(len(good))
+    shift, limit = jax.lax.map(lambda row: _solve_row(ln_phi[row], mixture.rows(row[None])), rows)
     return nan_unless(good[:, None], shift), jnp.where(good, limit, -jnp.inf)

@@ -55,8 +55,20 @@ def test_populations_corrected_tables_and_offsets():
         (1.0, dg.Scatter(0.15, dg.StudentT(0.2))),
         (1.0, dg.Scatter(0.15, dg.GaussianLorentzian(0.12))),
         (1.0, dg.Scatter(0.15, dg.Gaussian(0.25, mass_slope=-0.1))),
+        (1.0, dg.Scatter(dg.Gaussian(0.2, mass_slope=-0.15), 0.1)),
+        (1.0, dg.Scatter(dg.StudentT(0.15), 0.1)),
+        (2.0, dg.Scatter(dg.Gaussian(0.04, mass_slope=-0.1), dg.Gaussian(0.2, mass_slope=0.1))),
     ],
-    ids=["sharp", "none", "student-t", "gaussian-lorentzian", "mass-dependent"],
+    ids=[
+        "sharp",
+        "none",
+        "student-t",
+        "gaussian-lorentzian",
+        "mass-dependent",
+        "shmr-by-mass",
+        "shmr-student-t",
+        "both-by-mass",
+    ],
 )
 def test_kernels(beta, scatter):
     gsmf = dg.ModifiedSchechter(-3.0, 10.7, -1.6, beta, kind="intrinsic")

@@ -1,5 +1,6 @@
 """Each term against a slow evaluation that shares no quadrature with it."""
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from scipy import stats
 import diffgal as dg
 from diffgal.halos.bias import halo_bias
 from diffgal.halos.definitions import convert_mass
-from diffgal.inference.terms import GalaxyBias, LensingMasses, MassPairs, MeasuredRandomError
+from diffgal.inference.terms import GalaxyBias, LensingMasses, MassPairs, MeasuredRandomError, Term
 from diffgal.inference.terms.lensing import mix_colours
 from diffgal.inference.terms.simulation import simulate_lensing, simulate_pairs
 
@@ -101,11 +102,64 @@ def test_galaxy_bias_meets_a_sum_over_hosts_and_their_subhaloes(halos):
     @jax.value_and_grad
     def found(sigma, term):
         nuisance = {"bias_mass_offset": 0.05, "bias_satellites": 1.4}
-        return term.log_likelihood(GSMF, dg.Scatter(sigma, 0.1), COSMO, nuisance).sum()
+        return term.evaluate(dg.Model(GSMF, dg.Scatter(sigma, 0.1)), nuisance).sum()
 
-    value, slope = found(0.2, GalaxyBias(REDSHIFTS[shell], thresholds, measured, error).for_cosmology(COSMO))
+    value, slope = found(0.2, GalaxyBias(REDSHIFTS[shell], thresholds, measured, error).for_model(dg.Model()))
     assert value == pytest.approx(log_likelihood(0.2), abs=0.05)
     assert slope == pytest.approx((log_likelihood(0.201) - log_likelihood(0.199)) / 0.002, rel=0.05)
+
+
+def test_widths_that_depend_on_mass_and_redshift_meet_sums_over_true_masses(halos):
+    log_mhalo, centrals, subhalos, log_mstar = halos
+    shmr = dg.Gaussian(lambda z: 0.25 + 0.03 * z, mass_slope=-0.2)
+    model = dg.Model(GSMF, dg.Scatter(shmr, dg.Gaussian(0.15, mass_slope=0.15)))
+    true, observed = np.arange(3.0, 14.0, 0.01)[:, None], np.array([9.0, 10.5, 11.2])
+    ratio = 10 ** (log_mhalo[:, None] - log_mhalo)
+    per_host = np.where(ratio <= 1, ratio**-0.91 * np.exp(-6 * ratio**3), 0)
+    masses, biases = [], []
+    for index, z in enumerate(REDSHIFTS):
+        width = (0.25 + 0.03 * z) * 10 ** (-0.4 * np.tanh((log_mstar[index] - 10) / 2))
+        to_true = stats.norm.pdf(true, log_mstar[index], width)
+        error = stats.norm(true, 0.15 * 10 ** (0.3 * np.tanh((true - 10) / 2)))
+        at, above = error.pdf(observed).T @ to_true * centrals[index], error.sf(observed).T @ to_true
+        masses += list(np.log10(at @ 10**log_mhalo / at.sum(axis=1)))
+        own = centrals[index] * tinker_bias(log_mhalo, z)
+        of_hosts = subhalos[index] * (per_host @ own) / (per_host @ centrals[index])
+        biases += list(above @ (own + of_hosts) / (above @ (centrals[index] + subhalos[index])))
+
+    rows = np.repeat(REDSHIFTS, 3), np.tile(observed, 2)
+    terms = LensingMasses(*rows, 12.0, 0.1, definition="vir"), GalaxyBias(*rows, 2.0, 0.1)
+    found = eqx.filter_jit(lambda terms, model: [term.predict(model) for term in terms])(terms, model)
+    np.testing.assert_allclose(found[0], masses, atol=0.003)
+    np.testing.assert_allclose(found[1], biases, rtol=0.006)
+
+
+def test_terms_use_the_models_own_haloes():
+    """With next to no scatter, a galaxy's halo is the one of its rank."""
+    term = LensingMasses(0.1, 9.0, 11.0, 0.1, definition="vir")
+    found = []
+    for name in ("default", "rp25"):
+        model = dg.load_model(name).replace(scatter=dg.Scatter(0.04, 0.0))
+        found.append(float(eqx.filter_jit(LensingMasses.predict)(term.for_model(model), model)[0]))
+        matched = model.halo_mass_function().log_mass(GSMF.log_n(9.0, 0.1), 0.1)
+        assert found[-1] == pytest.approx(float(matched), abs=0.002)
+    assert found[1] - found[0] == pytest.approx(0.16, abs=0.02)
+
+
+def test_a_term_may_take_a_model_or_its_parts():
+    class OfParts(Term):
+        name: str = eqx.field(static=True, default="mine")
+
+        def log_likelihood(self, gsmf, scatter, cosmo, nuisance):
+            return scatter.sigma_shmr * cosmo.h
+
+    class Empty(Term):
+        name: str = eqx.field(static=True, default="mine")
+
+    model = dg.Model(scatter=dg.Scatter(0.3))
+    assert OfParts().for_model(model).evaluate(model, {}) == pytest.approx(0.3 * H)
+    with pytest.raises(TypeError, match="must define evaluate"):
+        Empty()
 
 
 def test_colours_mix_by_mass_with_the_errors_of_a_monte_carlo():

@@ -76,6 +76,14 @@ def test_a_published_function_convolves_back_or_is_flagged(name):
         np.testing.assert_allclose(np.asarray(found.residual(log_m, Z))[near], miss[near], atol=0.01)
 
 
+def test_it_undoes_a_sigma_shmr_that_depends_on_mass_and_redshift():
+    truth = dg.Schechter(-3.0, 10.7, -1.4, kind="intrinsic")
+    scatter = dg.Scatter(dg.Gaussian(dg.Evolving(0.25, 0.0, 0.0, 0.03), mass_slope=-0.15))
+    log_m, z = np.arange(7.0, 11.3, 0.2), np.array([[0.0], [3.0]])
+    found = dg.deconvolve(scatter.apply(truth, "true"), scatter).log_mass(truth.log_n(log_m, z), z)
+    np.testing.assert_allclose(found - log_m, 0, atol=0.01)
+
+
 def test_kinds_step_back():
     observed = dg.load_gsmf("rp25-observed")
     true = dg.deconvolve(observed, dg.Scatter(), kind="true")

@@ -102,7 +102,7 @@ def build_model(
         central = parametrisation.at({name: prior.quantile(0.5) for name, prior in space.priors.items()})
         rows = independent_rows(data) if hasattr(central.gsmf, "quiescent") else one_population(data)
         if not space.has_role("cosmology").any():
-            terms = [term.for_cosmology(central.cosmo) for term in terms]
+            terms = [term.for_model(central) for term in terms]
         _check_scatter(central.scatter)
         likelihood = Likelihood(
             ForwardModel(rows, central.scatter, universe.cosmo),

@@ -20,12 +20,14 @@ from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import Numeric
 from diffgal.numerics.batching import padded
 from diffgal.numerics.compilation import compiled
-from diffgal.scatter import Scatter
-from diffgal.scatter.banded import OUTPUT_STEP, Blurred, density, mass_lattice, smear
+from diffgal.scatter import Gaussian, Scatter
+from diffgal.scatter.banded import Band, mixtures, unblurred
 
 _REDSHIFT_STEP = 0.11  # in ln(1 + z)
 _MASS_MARGIN = 0.45  # dex: room for a survey's mass offset and the spline's stencil
 _SMALLEST_PHI = 1e-30
+_STEP = 0.07  # dex; resolves cut-offs as sharp as β = 6
+OUTPUT_STEP = 2 * _STEP
 
 # A uniform cubic B-spline: row k holds the coefficients of t^k for four neighbouring basis functions.
 _B_SPLINE = np.array([[1, 4, 1, 0], [-3, 0, 3, 0], [3, -6, 3, 0], [-1, 3, -3, 1]]) / 6
@@ -67,9 +69,11 @@ class ForwardModel(eqx.Module):
         self.shell_weights = tuple(node_weights[r].T[:, :, None] for r in members)
 
         row, log_m, weight = _bin_quadrature(data)
-        intrinsic, convolved = mass_lattice(log_m.min() - _MASS_MARGIN, log_m.max() + _MASS_MARGIN, scatter)
-        self.z, self.log_m, self.first_log_m = z, np.clip(intrinsic, 0.0, 15.0), np.asarray(convolved[0])
-        self.to_spline = _spline_operator(len(convolved))
+        low, band = log_m.min() - _MASS_MARGIN, _band(scatter)
+        results = 8 * math.ceil(((log_m.max() + _MASS_MARGIN - low) / OUTPUT_STEP + 1) / 8)
+        intrinsic = low + _STEP * np.arange(1 - band.below, 2 * results + band.above - 1)
+        self.z, self.log_m, self.first_log_m = z, np.clip(intrinsic, 0.0, 15.0), np.asarray(low)
+        self.to_spline = _spline_operator(results)
         self.point_row, self.point_shell, self.point_log_m, self.point_weight = row, shell[row], log_m, weight
         self.rows = len(data)
 
@@ -99,19 +103,18 @@ class ForwardModel(eqx.Module):
 
     def _shell_means(self, gsmf: MassFunction, scatter: Scatter) -> jax.Array:
         """ln φ of each shell on the convolved lattice, shape (shells, masses)."""
-        variance = scatter.shmr(self.z) ** 2
-        if isinstance(gsmf, Blurred):
-            variance, gsmf = variance + gsmf.kernel.variance(self.z), gsmf.source
+        gsmf, blur = unblurred(gsmf)
         # A form without parts stands for whichever one population was measured.
         split = hasattr(gsmf, "quiescent") and any(population != "all" for _, population in self.sheets)
         parts = [gsmf.star_forming, gsmf.quiescent] if split else [gsmf]  # type: ignore[attr-defined]
-        phi = jnp.stack([density(part, self.log_m, self.z[:, None]) for part in parts], axis=1)
-        smeared = {
-            corrected: smear(
-                phi, self.log_m, self.z, len(self.to_spline), variance, None if corrected else scatter
+        phi = jnp.stack([part.density(self.log_m, self.z[:, None]) for part in parts], axis=1)
+        smeared = {}
+        for corrected in sorted({corrected for corrected, _ in self.sheets}):
+            *early, last = mixtures(
+                [*blur, *scatter.between("intrinsic", "true" if corrected else "observed")], self.z
             )
-            for corrected in sorted({corrected for corrected, _ in self.sheets})
-        }
+            widened = Band(_STEP, 32, 32).smear(phi, self.log_m, early)
+            smeared[corrected] = _band(scatter).inside(widened, self.log_m, last)
         means = []
         for (corrected, population), operator, weights in zip(
             self.sheets, self.to_shells, self.shell_weights, strict=True
@@ -125,6 +128,12 @@ class ForwardModel(eqx.Module):
             at_nodes = (operator @ jnp.log(sheet + _SMALLEST_PHI)).reshape(*weights.shape[:2], -1)
             means.append(jnp.log(sum(jnp.unstack(weights * jnp.exp(at_nodes)))))
         return jnp.concatenate(means)
+
+
+def _band(scatter: Scatter) -> Band:
+    """Heavy tails bring galaxies up from further down."""
+    gaussian = isinstance(scatter.shmr_kernel, Gaussian) and isinstance(scatter.kernel, Gaussian)
+    return Band(_STEP, 38 if gaussian else 70, 28, stride=2)
 
 
 def _shell_quadrature(data: Measurements, cosmo: Cosmology) -> tuple[np.ndarray, np.ndarray]:

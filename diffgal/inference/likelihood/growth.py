@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from diffgal.mass_functions import MassFunction
-from diffgal.scatter.banded import density
 
 _Z = np.array([0.0, 0.1, 0.3, 0.6, 1.0, 1.5, 2.2])
 _STEP = 0.15
@@ -22,7 +21,7 @@ _TOLERANCE, _MARGIN = 0.1, 0.1
 
 def log_growth_prior(gsmf: MassFunction) -> jax.Array:
     """Zero if n(>M) rises with time from z = 2.2 on, at 10^9 to 10^11.5 Msun, and otherwise negative."""
-    log_n = jnp.log10(density(gsmf, _LOG_M, _Z[:, None]) @ _ABOVE + 1e-9)
+    log_n = jnp.log10(gsmf.density(_LOG_M, _Z[:, None]) @ _ABOVE + 1e-9)
     loss = jnp.diff(log_n, axis=0) / np.diff(_Z)[:, None]
     # A soft wall, since mergers remove some galaxies and a hard one would trip the sampler.
     return -jnp.sum(jax.nn.softplus((loss + _MARGIN) / _TOLERANCE))

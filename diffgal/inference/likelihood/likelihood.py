@@ -83,9 +83,9 @@ class Likelihood(eqx.Module):
 
     def term_rows(self, values: Values) -> dict[str, jax.Array]:
         """The log likelihood of each row of each optional term."""
-        components = self.parametrisation.components(values)
+        model = self.parametrisation.model(values)
         return {
-            term.name: term.log_likelihood(*components, {name: values[name] for name in term.priors()})
+            term.name: term.evaluate(model, {name: values[name] for name in term.priors()})
             for term in self.terms
         }
 

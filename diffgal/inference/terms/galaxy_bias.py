@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,18 +17,19 @@ from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
 from diffgal.io.term_fields import Fields
-from diffgal.mass_functions import MassFunction
+from diffgal.model import Model
 from diffgal.numerics.arrays import LN10, Numeric
 from diffgal.numerics.compilation import compiled
-from diffgal.scatter import Gaussian, Scatter
-from diffgal.scatter.banded import Blurred, density
+from diffgal.scatter.banded import Band, mixtures, smear_to, unblurred
 
 STELLAR_MASSES = (7.5, 12.0)
 
 _STEP = 0.08
 _MASSES = np.arange(5.0, 13.0, _STEP)
-# A soft floor, so that those masses resolve any scatter.
-_LEAST_WIDTH = 0.035
+# From φ at those masses to n(>M): the trapezoid rule, with Euler and Maclaurin's corrections at its end.
+_ABOVE = _STEP * np.interp(
+    (_MASSES[:, None] - _MASSES) / _STEP, range(-3, 4), np.array([0, 11, -82, 720, 1522, 1429, 1440]) / 1440
+)
 _RANKS, _DEGREE = (-8.0, 1.5), 12
 
 
@@ -88,57 +88,42 @@ class GalaxyBias(Term):
             f"{self.name}_satellites": lognormal(1.0, 0.3),
         }
 
-    def for_cosmology(self, cosmo: Cosmology) -> "GalaxyBias":
-        halos = np.asarray(_halo_series(cosmo, self.redshifts))
+    def for_model(self, model: Model) -> "GalaxyBias":
+        halos = np.asarray(self._halos_of(model))
         return eqx.tree_at(lambda term: term.halos, self, halos, is_leaf=lambda node: node is None)
 
-    def predict(
-        self,
-        gsmf: MassFunction,
-        scatter: Scatter,
-        cosmo: Cosmology,
-        mass_offset: Numeric = 0.0,
-        satellites: Numeric = 1.0,
-    ) -> Array:
-        """The model's `bias`, shape (rows,), for an intrinsic function."""
-        series = _halo_series(cosmo, self.redshifts) if self.halos is None else self.halos
-        z = jnp.asarray(self.redshifts)[:, None]
-        above = _number_above(gsmf, z)
+    def _halos_of(self, model: Model) -> Array:
+        return _halo_series(model.halo_mass_function(), model.halo_mass_function(False), self.redshifts)
+
+    def predict(self, model: Model, mass_offset: Numeric = 0.0, satellites: Numeric = 1.0) -> Array:
+        """The model's `bias`, shape (rows,)."""
+        central, own, of_host = self._halos_of(model) if self.halos is None else self.halos
+        z, (gsmf, blur) = jnp.asarray(self.redshifts), unblurred(model.gsmf)
+        # On these few masses, ranks cost a quarter of the function's own.
+        phi = Band(_STEP, 24, 24).smear(
+            gsmf.density(_MASSES, z[:, None])[:, None], _MASSES, mixtures(blur, z)
+        )
+        above = phi[:, 0] @ _ABOVE
         low, high = _RANKS
         x = 2 * (jnp.log10(jnp.clip(above, 10**low, 10**high)) - low) / (high - low) - 1
-        central, own, of_host = series
         count = above * (satellites + (1 - satellites) * jnp.polyval(central[..., None], x))
         biased = above * jnp.polyval((own + satellites * of_host)[..., None], x)
+        sums, series = (
+            jnp.stack([count, biased], axis=1),
+            mixtures(model.scatter.between("intrinsic", "observed"), z),
+        )
+        count, biased = smear_to(
+            self.log_mstar - mass_offset, self.shell, sums, _MASSES, series, ranks=True
+        ).T
+        return biased / count
 
-        # By parts, each sum over the galaxies above a mass is weighted by the density of the errors.
-        weights, widths = scatter.observed_mixture(jnp.asarray(_MASSES)[None], z)
-        widths = jnp.sqrt(jnp.sqrt(widths**4 + _LEAST_WIDTH**4))[:, self.shell]
-        deviation = (_MASSES - (self.log_mstar - mass_offset)[:, None]) / widths
-        step: Numeric = 1 / widths if scatter.kernel.mass_slope is None else jnp.gradient(deviation, axis=-1)
-        seen = jnp.sum(weights[:, self.shell] * step * jnp.exp(-(deviation**2) / 2), axis=0)
-        return jnp.sum(seen * biased[self.shell], axis=1) / jnp.sum(seen * count[self.shell], axis=1)
-
-    def log_likelihood(
-        self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, nuisance: Mapping[str, Array]
-    ) -> Array:
-        model = self.predict(gsmf, scatter, cosmo, *(nuisance[name] for name in self.priors()))
-        return self.errors.log_likelihood(jnp.log(self.bias / model))
-
-
-def _number_above(gsmf: MassFunction, z: Array) -> Array:
-    """n(>M) at `_MASSES`, Mpc^-3, shape (redshifts, masses): a quarter of the cost of its own ranks."""
-    blur = jnp.zeros(())
-    if isinstance(gsmf, Blurred) and isinstance(gsmf.kernel, Gaussian) and not callable(gsmf.kernel.sigma):
-        blur, gsmf = gsmf.kernel.sigma, gsmf.source
-    count = len(_MASSES)
-    tail = jax.lax.erfc(_STEP * np.arange(1 - count, count + 1) / jnp.sqrt(2 * blur**2 + 1e-8)) / 2
-    # Repeats that are one longer than a row slip by one in each.
-    shares = jnp.tile(tail, count)[: count * (2 * count - 1)].reshape(count, -1)[:, count - 1 :]
-    return _STEP * density(gsmf, _MASSES, z) @ shares
+    def evaluate(self, model: Model, nuisance: Mapping[str, Array]) -> Array:
+        predicted = self.predict(model, *(nuisance[name] for name in self.priors()))
+        return self.errors.log_likelihood(jnp.log(self.bias / predicted))
 
 
 @compiled
-def _halo_series(cosmo: Cosmology, z: Numeric) -> Array:
+def _halo_series(every: HaloMassFunction, distinct: HaloMassFunction, z: Numeric) -> Array:
     """Means over all haloes and subhaloes above a rank, as polynomials in it; shape (3, powers, redshifts).
 
     They are the share that is distinct, and the bias that distinct haloes and subhaloes each contribute.
@@ -146,11 +131,11 @@ def _halo_series(cosmo: Cosmology, z: Numeric) -> Array:
     x = np.polynomial.chebyshev.chebpts1(_DEGREE + 1)
     e_folds, weights = np.polynomial.laguerre.laggauss(7)
     log_n = (np.interp(x, (-1, 1), _RANKS)[:, None] - e_folds / LN10).reshape(1, -1)
-    halos, z = HaloMassFunction(cosmo, subhalos=True), z[:, None]
-    log_m = halos.log_mass(log_n, z)
-    distinct = 10 ** (HaloMassFunction(cosmo).log_phi(log_m, z) - halos.log_phi(log_m, z))
-    of_host = host_bias(jnp.minimum(log_m, 16.0), z, cosmo)
-    parts = jnp.stack([distinct, distinct * halo_bias(log_m, z, cosmo), (1 - distinct) * of_host])
+    z = z[:, None]
+    log_m = every.log_mass(log_n, z)
+    share = 10 ** (distinct.log_phi(log_m, z) - every.log_phi(log_m, z))
+    of_host = host_bias(jnp.minimum(log_m, 16.0), z, distinct)
+    parts = jnp.stack([share, share * halo_bias(log_m, z, every.cosmo), (1 - share) * of_host])
     means = parts.reshape(3, len(z), len(x), -1) @ weights
     return jnp.einsum("px,qzx->qpz", np.linalg.inv(np.vander(x)), means)
 

@@ -18,18 +18,18 @@ from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
 from diffgal.io.term_fields import Fields
-from diffgal.mass_functions import MassFunction
 from diffgal.mass_functions.rp25 import PUBLISHED
+from diffgal.model import Model
 from diffgal.numerics.arrays import LN10, Numeric, finite
 from diffgal.numerics.compilation import compiled
-from diffgal.scatter import Scatter
+from diffgal.scatter.banded import mixtures, smear_to
 
 REDSHIFTS = (0.0, 5.0)
 STELLAR_MASSES = (8.5, 12.2)
 HALO_MASSES = (10.0, 16.0)
 
 # The haloes that are summed over: from a log10 mass to a rank.
-_LIGHTEST, _RAREST, _NODES = 9.5, -10.0, 160
+_LIGHTEST, _RAREST, _NODES = 8.5, -10.0, 184
 # The error in the log odds of being red, shared by all masses.
 _ODDS_ERROR = 0.5
 _COLOURS = {"red": 1, "quiescent": 1, "blue": -1, "star_forming": -1, "star-forming": -1, "all": 0}
@@ -88,43 +88,46 @@ class LensingMasses(Term):
     def priors(self) -> Mapping[str, Prior | float]:
         return {f"{self.name}_mass_offset": normal(0, 0.07, -0.3, 0.3)}
 
-    def for_cosmology(self, cosmo: Cosmology) -> "LensingMasses":
-        halos = jax.tree.map(np.asarray, _halos(cosmo, self.redshifts, self.definition))
+    def for_model(self, model: Model) -> "LensingMasses":
+        halos = jax.tree.map(np.asarray, self._halos_of(model))
         return eqx.tree_at(lambda term: term.halos, self, halos, is_leaf=lambda node: node is None)
 
-    def predict(
-        self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, mass_offset: Numeric = 0.0
-    ) -> Array:
-        """The model's `log_mhalo`, shape (rows,), for an intrinsic function."""
-        log_n, distinct, mass = self.halos or _halos(cosmo, self.redshifts, self.definition)
-        z = jnp.asarray(self.redshifts)[:, None]
-        # A halo may be too common to hold any galaxy.
-        median, occupied = finite(gsmf.log_mass(log_n, z))
-        weights, widths = (part[:, self.shell] for part in scatter.observed_mixture(median, z))
-        deviation = ((self.log_mstar - mass_offset)[:, None] - median[self.shell]) / widths
-        seen = jnp.sum(weights / widths * jnp.exp(-(deviation**2) / 2), axis=0)
-        count = seen * (distinct * occupied)[self.shell]
-        return 12 + jnp.log10(jnp.sum(count * mass[self.shell], axis=1) / jnp.sum(count, axis=1))
+    def _halos_of(self, model: Model) -> tuple[Array, Array, Array]:
+        return _halos(
+            model.halo_mass_function(), model.halo_mass_function(False), self.redshifts, self.definition
+        )
 
-    def log_likelihood(
-        self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, nuisance: Mapping[str, Array]
-    ) -> Array:
-        model = self.predict(gsmf, scatter, cosmo, nuisance[f"{self.name}_mass_offset"])
-        return self.errors.log_likelihood(self.log_mhalo - model)
+    def predict(self, model: Model, mass_offset: Numeric = 0.0) -> Array:
+        """The model's `log_mhalo`, shape (rows,)."""
+        log_n, distinct, mass = self.halos or self._halos_of(model)
+        z = jnp.asarray(self.redshifts)
+        # A halo may be too common to hold any galaxy.
+        median, occupied = finite(model.gsmf.log_mass(log_n, z[:, None]))
+        centrals = (distinct * occupied)[:, None] * jnp.stack([jnp.ones_like(mass), mass], axis=1)
+        series = mixtures(model.scatter.between("intrinsic", "observed"), z)
+        count, total = smear_to(self.log_mstar - mass_offset, self.shell, centrals, median, series).T
+        return 12 + jnp.log10(total / count)
+
+    def evaluate(self, model: Model, nuisance: Mapping[str, Array]) -> Array:
+        return self.errors.log_likelihood(
+            self.log_mhalo - self.predict(model, nuisance[f"{self.name}_mass_offset"])
+        )
 
 
 @compiled
-def _halos(cosmo: Cosmology, z: Numeric, definition: str) -> tuple[Array, Array, Array]:
+def _halos(
+    every: HaloMassFunction, distinct: HaloMassFunction, z: Numeric, definition: str
+) -> tuple[Array, Array, Array]:
     """At even steps in log mass, each of shape (redshifts, masses).
 
     Returns:
         The rank among haloes and subhaloes, as in the halo link; the density of distinct haloes,
         Mpc^-3 dex^-1; and their masses by this definition, in 10^12 Msun.
     """
-    halos, z = HaloMassFunction(cosmo, subhalos=True), z[:, None]
-    log_m = _LIGHTEST + (halos.log_mass(_RAREST, z) - _LIGHTEST) * np.linspace(0, 1, _NODES)
-    distinct = 10 ** HaloMassFunction(cosmo).log_phi(log_m, z)
-    return halos.log_n(log_m, z), distinct, 10 ** (convert_mass(log_m, z, definition, cosmo) - 12)
+    z = z[:, None]
+    log_m = _LIGHTEST + (every.log_mass(_RAREST, z) - _LIGHTEST) * np.linspace(0, 1, _NODES)
+    mass = 10 ** (convert_mass(log_m, z, definition, every.cosmo) - 12)
+    return every.log_n(log_m, z), 10 ** distinct.log_phi(log_m, z), mass
 
 
 def mix_colours(

@@ -14,9 +14,8 @@ from diffgal.errors import InputError
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
 from diffgal.io.term_fields import Fields
-from diffgal.mass_functions import MassFunction
+from diffgal.model import Model
 from diffgal.numerics.arrays import Numeric, as_float
-from diffgal.scatter import Scatter
 
 MIN_PAIRS = 20
 NMAD_PER_MAD = 1.482602218505602
@@ -112,12 +111,11 @@ class MassPairs(Term):
             name=name,
         )
 
-    def log_likelihood(
-        self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, nuisance: Mapping[str, Array]
-    ) -> Array:
-        weights, widths = scatter.kernel.mixture(self.z)
+    def evaluate(self, model: Model, nuisance: Mapping[str, Array]) -> Array:
+        kernel = model.scatter.kernel
+        weights, widths = kernel.mixture(self.z)
         unshared = 1 if self.correlation is None else 1 - self.correlation
-        variance = unshared * (widths * scatter.kernel.stretch(jnp.asarray(self.log_mstar)[:, None])) ** 2
+        variance = unshared * (widths * kernel.stretch(jnp.asarray(self.log_mstar)[:, None])) ** 2
         one, other = np.triu_indices(len(weights))
         weights = np.where(one == other, 1, 2)[:, None, None] * weights[one] * weights[other] / len(_THIRDS)
         scaled = (self.nmad / NMAD_PER_MAD)[:, None] / jnp.sqrt(2 * (variance[one] + variance[other]) + 1e-12)

@@ -13,9 +13,8 @@ from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
 from diffgal.inference.terms.mass_pairs import LIMIT_ERROR, binned_pairs
 from diffgal.io.term_fields import Fields
-from diffgal.mass_functions import MassFunction
+from diffgal.model import Model
 from diffgal.numerics.arrays import Numeric
-from diffgal.scatter import Scatter
 
 # A normal sample's NMAD has this fractional error, over the square root of its size.
 _NMAD_ERROR = 1.166
@@ -57,10 +56,8 @@ class MeasuredRandomError(Term):
         )
         self.lower_limit, self.name = limits > 0, name
 
-    def log_likelihood(
-        self, gsmf: MassFunction, scatter: Scatter, cosmo: Cosmology, nuisance: Mapping[str, Array]
-    ) -> Array:
-        excess = scatter.ran(self.z) * scatter.kernel.stretch(jnp.asarray(self.log_mstar)) - self.sigma
+    def evaluate(self, model: Model, nuisance: Mapping[str, Array]) -> Array:
+        excess = model.scatter.ran(self.z, self.log_mstar) - self.sigma
         return jnp.where(
             self.lower_limit,
             stats.norm.logcdf(excess / self.sigma_err),

@@ -5,10 +5,12 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from diffgal.cosmology import Cosmology, as_cosmology
+from diffgal.cosmology import Cosmology
+from diffgal.halos import HaloModel
 from diffgal.inference.terms.lensing import LensingMasses
 from diffgal.inference.terms.mass_pairs import MassPairs
 from diffgal.mass_functions import MassFunction
+from diffgal.model import Model
 from diffgal.numerics.compilation import compiled
 from diffgal.scatter import Scatter
 
@@ -25,6 +27,7 @@ def simulate_lensing(
     error: ArrayLike = 0.03,
     mass_offset: float = 0.0,
     cosmo: Cosmology | None = None,
+    halos: HaloModel | None = None,
     floor: float = 0.0,
     calibration: float = 0.0,
 ) -> LensingMasses:
@@ -34,7 +37,7 @@ def simulate_lensing(
     """
     term = LensingMasses(z, log_mstar, 12.0, error, definition="200m", floor=floor, calibration=calibration)
     with jax.enable_x64():
-        expected = np.asarray(_predict(term, gsmf, scatter, as_cosmology(cosmo), mass_offset))
+        expected = np.asarray(_predict(term, Model(gsmf, scatter, cosmo, halos), mass_offset))
     return eqx.tree_at(lambda term: term.log_mhalo, term, expected + term.errors.draw(random))
 
 
