@@ -4,7 +4,7 @@ import io
 import itertools
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,12 @@ from diffgal.io.formats.atomic import atomic_path, check_output
 from diffgal.io.formats.cells import from_arrow, to_arrow
 from diffgal.io.formats.metadata import DESCRIPTION_KEY, describe, plain, restore, write_sidecar
 from diffgal.io.formats.records import write_fits, write_hdf5
-from diffgal.io.formats.spool import Spool, flattened, numpy_type, with_arrays
+from diffgal.io.formats.spool import Columns, Spool, flattened, numpy_type, with_arrays
 from diffgal.io.formats.suffixes import CATALOG_SUFFIXES
 from diffgal.io.formats.text_rows import csv_header, text_rows
 
 # A chunk's columns, and those that came from a text file as they were typed.
-_Chunk = tuple[dict[str, pa.Array], dict[str, pa.ChunkedArray]]
+_Chunk = tuple[Columns, Columns]
 # They were true of the file that the rows came from.
 _STALE = ("CHECKSUM", "DATASUM")
 
@@ -40,11 +40,11 @@ class TableWriter:
     integers later holds a float. So chunks wait in a binary spool on disk until the last has come.
     """
 
-    def __init__(self, spools: tuple[Spool, Spool], scratch: Path | None) -> None:
+    def __init__(self, spool: Spool, scratch: Path | None) -> None:
         self.meta: dict[str, Any] = {}
         self.rows = 0
-        self._spool, self._beside = spools
-        self._scratch = scratch
+        self._spool, self._scratch = spool, scratch
+        self._filling: Callable[[], Iterable[Sequence[pa.Array]]] = lambda: itertools.repeat(())
         self._description: Mapping[str, Any] = {}
         self._reserved = Table()
 
@@ -75,16 +75,25 @@ class TableWriter:
         """Before the first chunk, declare further columns, in a table with no rows, for `fill` to give."""
         self._reserved = columns
 
-    def fill(self, columns: pa.Table) -> None:
-        """Give the reserved columns of the next chunk."""
-        self._beside.add(columns)
+    def fill(self, cells: Callable[[], Iterable[Sequence[pa.Array]]]) -> None:
+        """Give a function that yields the reserved columns of each chunk in turn, afresh at each call."""
+        self._filling = cells
 
     def _chunks(self) -> Iterator[_Chunk]:
         if not len(self._spool):
             raise ValueError("no chunk was written; write an empty one to give the columns")
-        none: _Chunk = ({}, {})
-        pairs = itertools.zip_longest(self._spool.replay(), self._beside.replay(), fillvalue=none)
-        return ((columns | beside, typed_as) for (columns, typed_as), (beside, _) in pairs)
+        for (columns, typed_as), added in zip(self._spool.replay(), self._filling(), strict=False):
+            yield columns | dict(zip(self._reserved.colnames, added, strict=True)), typed_as
+
+    def _text_lengths(self) -> dict[str, int]:
+        lengths = {
+            name: each.itemsize // 4 for name, each in self._reserved.items() if each.dtype.kind == "U"
+        }
+        for columns, _ in self._spool.replay():
+            for name, cells in columns.items():
+                if cells.type in (pa.string(), pa.large_string(), pa.binary()):
+                    lengths[name] = max(lengths.get(name, 1), pc.max(pc.binary_length(cells)).as_py() or 0)
+        return lengths
 
     def _describe(self, columns: Mapping[str, pa.Array]) -> dict[str, Any]:
         stated = self._description["columns"] | describe(self._reserved)["columns"]
@@ -105,8 +114,10 @@ class TableWriter:
             with path.open("wb") as file:
                 file.write(csv_header(first) if suffix == ".csv" else _ecsv_header(first, description))
                 file.writelines(text_rows(*chunk, csv=suffix == ".csv") for chunk in chunks())
+        elif suffix == ".parquet":
+            _write_parquet((columns for columns, _ in chunks()), description, self._text_lengths(), path)
         else:
-            write = {".fits": write_fits, ".parquet": _write_parquet}.get(suffix, write_hdf5)
+            write = write_fits if suffix == ".fits" else write_hdf5
             write(lambda: (columns for columns, _ in chunks()), description, path)
         return description
 
@@ -128,29 +139,26 @@ def _ecsv_header(columns: Mapping[str, pa.Array], description: Mapping[str, Any]
     return header.getvalue().encode()
 
 
-def _write_parquet(chunks: Callable[[], Any], description: Mapping[str, Any], path: Path) -> None:
+def _write_parquet(
+    chunks: Iterator[Columns], description: Mapping[str, Any], lengths: Mapping[str, int], path: Path
+) -> None:
     import pyarrow.parquet
 
-    schema = pa.table(next(chunks())).schema
-    lengths = {field.name: 1 for field in schema if field.type in (pa.string(), pa.binary())}
-    for chunk in chunks():
-        for name, longest in lengths.items():
-            lengths[name] = max(longest, pc.max(pc.binary_length(chunk[name])).as_py() or 0)
+    first = pa.table(next(chunks))
     # astropy warns unless it is told the length of each column of text.
     metadata = {f"table::len::{name}": str(length) for name, length in lengths.items()}
-    schema = schema.with_metadata(metadata | {DESCRIPTION_KEY: json.dumps(description)})
+    schema = first.schema.with_metadata(metadata | {DESCRIPTION_KEY: json.dumps(description)})
     # A dictionary only slows down columns of measured numbers.
     with pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=list(lengths)) as file:
-        for chunk in chunks():
-            file.write_table(pa.table(chunk))
+        for table in itertools.chain([first], map(pa.table, chunks)):
+            file.write_table(table)
 
 
 @contextmanager
 def spooled_table(scratch: Path | None = None) -> Iterator[TableWriter]:
     """A `TableWriter` that saves nothing, but whose `table` gives the rows."""
-    folder = scratch and scratch.parent
-    with tempfile.TemporaryFile(dir=folder) as rows, tempfile.TemporaryFile(dir=folder) as beside:
-        yield TableWriter((Spool(rows), Spool(beside)), scratch)
+    with tempfile.TemporaryFile(dir=scratch and scratch.parent) as rows:
+        yield TableWriter(Spool(rows), scratch)
 
 
 @contextmanager

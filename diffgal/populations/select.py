@@ -2,22 +2,21 @@
 
 import tempfile
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
-import pyarrow as pa
-from astropy.table import Column, Table
+from astropy.table import Table
 
 import diffgal
 from diffgal.cosmology import COSMOLOGICAL, Cosmology
 from diffgal.errors import InputError, keyword
-from diffgal.io.catalogs import PROBLEMS, Catalog, iter_catalog
-from diffgal.io.formats.atomic import all_or_nothing, check_outputs
+from diffgal.io.catalogs import Catalog, iter_catalog
+from diffgal.io.formats.atomic import all_or_nothing, check_outputs, output_path
+from diffgal.io.formats.metadata import plain
 from diffgal.io.formats.spool import Spool
 from diffgal.io.formats.suffixes import CATALOG_SUFFIXES, TABLE_SUFFIXES
 from diffgal.io.formats.whole_tables import write_table
@@ -26,26 +25,13 @@ from diffgal.links import Link
 from diffgal.model import resolve
 from diffgal.model.resolver import Resolved, Source
 from diffgal.numerics.arrays import Numeric
-from diffgal.populations.membership import Membership, Target
-from diffgal.populations.slice_summary import SliceSummary
-from diffgal.populations.slices import Redshifts, Slices, Survey, check_counts, slice_index
+from diffgal.populations.membership import Target
+from diffgal.populations.slices import Survey, check_counts
+from diffgal.populations.weighing import Weighing, added_columns
 from diffgal.progress import Show, progress_bar
 from diffgal.scatter import Scatter
 
-_OWN_FLAGS = ("filtered out", "outside slices", "below limit", "outside model")
-FLAGS = ("ok", *PROBLEMS[1:], *_OWN_FLAGS)
-
-_FILTERED_OUT, _OUTSIDE_SLICES, _BELOW_LIMIT, _OUTSIDE_MODEL = map(FLAGS.index, _OWN_FLAGS)
-_SAMPLED = 20_000
 _MOSTLY = 0.7
-_ADDED = {
-    "probability": (float, "of being the progenitor or descendant; sums to 1 over a complete slice"),
-    "population_cdf": (float, "share of the population at this redshift that is less massive"),
-    "in_window": (bool, "within the population's central 68% in mass"),
-    "valid": (bool, "whether the row has a probability"),
-    "extrapolated": (bool, "outside an ingredient's calibrated range"),
-    "flag": (str, "ok, or why the row has no probability"),
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,37 +115,38 @@ def select(
     with all_or_nothing(), ExitStack() as stack:
         check_outputs((output, CATALOG_SUFFIXES), (summary, TABLE_SUFFIXES))
         found = resolve(model, gsmf=gsmf, scatter=scatter, cosmo=cosmo, sigma_ran=sigma_ran, link=link)
-        target = _target(log_mstar0, z0, found)
-        rows = table_writer(output) if output else spooled_table() if keep_rows else None
-        writer = stack.enter_context(rows) if rows else None
-        folder = Path(output).expanduser().parent if output else None
-        job = _Job(target, Spool(stack.enter_context(tempfile.TemporaryFile(dir=folder))), writer, names)
-        show = stack.enter_context(progress_bar("rows", None, progress))
-
-        options = {
-            "volume_column": volume_column,
-            "cosmo": found.model.cosmo,
-            "error_columns": "none",
-            **reading,
-        }
-        job.read(iter_catalog(catalog, **options), where, show)
-        slices = survey.slices(job.redshifts, found.model.cosmo)
-        totals, sample = job.weigh(slices, show)
+        target, cosmo = _target(log_mstar0, z0, found), found.model.cosmo
+        spool = stack.enter_context(
+            tempfile.TemporaryFile(dir=output_path(output).parent if output else None)
+        )
+        weighing, aside = Weighing(target, Spool(spool), names), stack.enter_context(ThreadPoolExecutor(1))
+        chunks = iter_catalog(
+            catalog, volume_column=volume_column, cosmo=cosmo, error_columns="none", **reading
+        )
+        with (
+            progress_bar("rows", None, progress) as show,
+            table_writer(output) if output else spooled_table() if keep_rows else nullcontext() as writer,
+        ):
+            notes, settings = _read(weighing.read(chunks, where), writer, show)
+            slices = survey.slices(weighing.redshifts, cosmo)
+            settings |= {"log_mstar0": log_mstar0, "z0": z0, **_settings(found, link, sigma_ran)}
+            settings |= {"area_arcmin2": survey.area, "z_edges": slices.edges.tolist(), "force": force}
+            settings |= {"where": where or [], "completeness": completeness}
+            # The slices are summed while the rows are written.
+            summed = aside.submit(weighing.summarise, slices)
+            if writer:
+                writer.meta["diffgal_select"] = settings
+                writer.fill(lambda: weighing.added(slices))
+            rows = writer.table() if writer and keep_rows else None
+        totals, sample = summed.result()
         if not force:
             check_counts(target.galaxies.gsmf, *totals.upper_halves())
-
-        table = totals.table(target, found.model.cosmo, force)
-        table.meta = job.settings | _settings(found, link, sigma_ran) | {"log_mstar0": log_mstar0, "z0": z0}
-        table.meta |= {"area_arcmin2": survey.area, "z_edges": slices.edges.tolist(), "force": force}
-        table.meta |= {"where": where or [], "completeness": completeness}
-        if writer:
-            writer.meta["diffgal_select"] = table.meta
+        table = totals.table(target, cosmo, force)
+        table.meta = plain(settings)
         if summary:
             write_table(table, summary)
-        notes = (*job.notes, *slices.notes, *_caveats(table, job.flagged, found.link))
-        return Selection(
-            writer.table() if writer and keep_rows else None, table, job.flagged, target, sample, notes
-        )
+    notes += [*slices.notes, *_caveats(table, weighing.flagged, found.link)]
+    return Selection(rows, table, weighing.flagged, target, sample, tuple(notes))
 
 
 def _target(log_mstar0: float, z0: float, found: Resolved) -> Target:
@@ -190,94 +177,21 @@ def _settings(found: Resolved, link: Link | str | None, sigma_ran: Any) -> dict[
     }
 
 
-class _Job:
-    """Two passes: the catalogue is read, since its redshifts may settle the slices, and then weighed."""
-
-    def __init__(
-        self, target: Target, numbers: Spool, writer: TableWriter | None, properties: list[str]
-    ) -> None:
-        self._target, self._numbers, self._writer, self._properties = target, numbers, writer, properties
-        self._counts = np.zeros(len(FLAGS), int)
-        self._added: list[str] = []
-        self.redshifts = Redshifts()
-        self.notes: list[str] = []
-        self.settings: dict[str, Any] = {}
-
-    @property
-    def flagged(self) -> dict[str, int]:
-        return {flag: count for flag, count in zip(FLAGS, self._counts.tolist(), strict=True) if count}
-
-    def read(self, chunks: Iterable[Catalog], where: str | Sequence[str] | None, show: Show) -> None:
-        for chunk in chunks:
-            flag = np.where(chunk.valid & ~chunk.passing(where), _FILTERED_OUT, chunk.problem).astype(np.int8)
-            numbers = {"flag": flag, "z": chunk.z, "log_mstar": chunk.log_mstar}
-            numbers |= {} if chunk.volume is None else {"volume": chunk.volume}
-            self._numbers.add(
-                pa.table(numbers | {f"={name}": chunk.numbers(name) for name in self._properties})
-            )
-            self.redshifts.add(chunk.z[flag == 0])
-            self._counts += np.bincount(flag, minlength=len(FLAGS))
-            self.notes += chunk.notes
-            self.settings = {"catalog": Path(chunk.name).name, "read_as": chunk.settings}
-            if self._writer:
-                self._carry(chunk, self._writer)
-            show(self._counts.sum(), None, "reading")
-        self._require_rows()
-
-    def _carry(self, chunk: Catalog, writer: TableWriter) -> None:
-        """The new columns are renamed where the catalogue has their names."""
-        cells = chunk.arrow
-        if not self._added:
-            added, taken = Table(), {name.lower() for name in cells.column_names}
-            for name, (dtype, description) in _ADDED.items():
-                while name in taken:
-                    name = f"diffgal_{name}"
-                added[name] = Column(np.empty(0, dtype), description=description)
-            self._added, self._description = added.colnames, chunk.description
-            writer.reserve(added)
-        writer.write_arrow(cells, self._description, chunk.text)
-
-    def weigh(self, slices: Slices, show: Show) -> tuple[SliceSummary, np.ndarray]:
-        """The slices' totals, and a random sample of the weighed galaxies."""
-        summary = SliceSummary(slices, self._properties)
-        rows, share, self._counts = self._counts.sum(), _SAMPLED / self._counts[0], 0 * self._counts
-        random, sample = np.random.default_rng(0), []
-
-        def record(numbers: dict[str, np.ndarray], index: np.ndarray, members: Membership) -> None:
-            flag, z, log_mstar = numbers["flag"], numbers["z"], numbers["log_mstar"]
-            flag[(flag == 0) & ~members.valid] = _OUTSIDE_MODEL
-            self._counts += np.bincount(flag, minlength=len(FLAGS))
-            properties = {name: numbers[f"={name}"] for name in self._properties}
-            summary.add(index, members, z, log_mstar, numbers["volume"], properties)
-            drawn = np.flatnonzero(members.valid & (random.random(len(z)) < share))
-            sample.append([z[drawn], log_mstar[drawn]])
-            if self._writer:
-                added = (members.probability.astype(float), members.cdf.astype(float), members.in_window)
-                flags = (members.valid, members.extrapolated, pa.array(FLAGS).take(flag))
-                self._writer.fill(pa.table([*added, *flags], self._added))
-            show(self._counts.sum(), rows, "weighing")
-
-        # One chunk is recorded on another thread while the next is weighed.
-        with ThreadPoolExecutor(1) as recorder:
-            recorded: Future[None] = recorder.submit(show, 0, rows, "weighing")
-            for columns, _ in self._numbers.replay():
-                numbers = {name: np.asarray(cells) for name, cells in columns.items()}
-                flag, z, log_mstar = numbers["flag"], numbers["z"], numbers["log_mstar"]
-                index = slice_index(z, slices.edges)
-                left_out = [flag != 0, (index < 0) | ~slices.filled[index], log_mstar < slices.limits[index]]
-                numbers["flag"] = flag = np.select(left_out, [flag, _OUTSIDE_SLICES, _BELOW_LIMIT], 0)
-                numbers |= {} if slices.volumes is None else {"volume": slices.volumes[index]}
-                members = self._target.membership(np.where(flag, np.nan, log_mstar), z, numbers["volume"])
-                recorded.result()
-                recorded = recorder.submit(record, numbers, index, jax.tree.map(np.asarray, members))
-            recorded.result()
-        self._require_rows()
-        return summary, np.concatenate(sample, axis=1)
-
-    def _require_rows(self) -> None:
-        if not self._counts[0]:
-            causes = ", ".join(f"{count} {flag}" for flag, count in self.flagged.items()) or "it has none"
-            raise InputError(f"no row of {self.settings['catalog']} can be weighed: {causes}")
+def _read(
+    chunks: Iterable[Catalog], writer: TableWriter | None, show: Show
+) -> tuple[list[str], dict[str, Any]]:
+    """Carry the chunks' columns to the writer. Returns the reader's notes and settings."""
+    notes: list[str] = []
+    rows = 0
+    for index, chunk in enumerate(chunks):
+        if writer and not index:
+            description = chunk.description
+            writer.reserve(added_columns(description["columns"]))
+        if writer:
+            writer.write_arrow(chunk.arrow, description, chunk.text)
+        notes += chunk.notes
+        show(rows := rows + len(chunk), None, "rows")
+    return notes, {"catalog": Path(chunk.name).name, "read_as": chunk.settings}
 
 
 def _caveats(slices: Table, flagged: dict[str, int], link: Link) -> list[str]:

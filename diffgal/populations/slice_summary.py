@@ -8,7 +8,7 @@ from astropy.table import Column, Table
 from diffgal.cosmology import Cosmology
 from diffgal.numerics.quadrature import gauss_legendre
 from diffgal.populations import weighted
-from diffgal.populations.membership import Membership, Target
+from diffgal.populations.membership import Target
 from diffgal.populations.slices import Slices
 
 QUANTILES = {"p16": 0.158655, "p50": 0.5, "p84": 0.841345}
@@ -18,6 +18,7 @@ _MOST_POINTS, _FEWER_POINTS = 200_000, 50_000
 _ALMOST_NONE = 0.1
 # Galaxies are counted in bins of mass from log M* = 0.
 _BIN, _BINS = 0.01, 1500
+_USED = ("probability", "cdf", "in_window", "extrapolated", "z", "log_mstar", "volume")
 _SUMS = ("count", "window", "weight", "square", "outside", "z")
 
 
@@ -59,30 +60,22 @@ class SliceSummary:
         self._counts, self._densities = np.zeros((2, count, _BINS))
         self._lowest_cdf, self._highest_cdf = np.ones(count), np.zeros(count)
 
-    def add(
-        self,
-        index: np.ndarray,
-        members: Membership,
-        z: np.ndarray,
-        log_mstar: np.ndarray,
-        volume: np.ndarray,
-        properties: Mapping[str, np.ndarray],
-    ) -> None:
-        """Count the valid galaxies of a chunk, each in the slice of its `index`."""
+    def add(self, rows: Mapping[str, np.ndarray], properties: Mapping[str, np.ndarray]) -> None:
+        """Count a chunk in. `rows` has each galaxy's slice, z, log_mstar and volume, and its `Membership`."""
         # Sorted by slice, each slice's rows are read once; short integers sort in linear time.
-        order = np.argsort(np.where(members.valid, index, -1).astype(np.int16), kind="stable")
-        starts = np.cumsum(np.bincount(np.where(members.valid, index + 1, 0)))
-        for each, rows in enumerate(np.split(order, starts[:-1])[1:]):
-            weights, cdf = np.asarray(members.probability[rows], float), members.cdf[rows]
-            window, outside = members.in_window[rows].sum(), weights[members.extrapolated[rows]].sum()
-            self._sums[each] += (len(rows), window, weights.sum(), np.sum(weights**2), outside, z[rows].sum())
+        place = np.where(rows["valid"], rows["slice"] + 1, 0).astype(np.int16)
+        groups = np.split(np.argsort(place, kind="stable"), np.cumsum(np.bincount(place))[:-1])
+        for each, chosen in enumerate(groups[1:]):
+            weights, cdf, window, outside, z, log_mstar, volume = (rows[name][chosen] for name in _USED)
+            terms = (window, weights, weights**2, weights[outside], z)
+            self._sums[each] += (len(chosen), *map(np.sum, terms))
             self._lowest_cdf[each] = cdf.min(initial=self._lowest_cdf[each])
             self._highest_cdf[each] = cdf.max(initial=self._highest_cdf[each])
-            bins = (log_mstar[rows] / _BIN).astype(int).clip(0, _BINS - 1)
+            bins = (log_mstar / _BIN).astype(int).clip(0, _BINS - 1)
             self._counts[each] += np.bincount(bins, minlength=_BINS)
-            self._densities[each] += np.bincount(bins, 1 / volume[rows], _BINS)
-            for name, values in {**properties, "log_mstar": log_mstar}.items():
-                self._samples[name][each].add(values[rows], weights)
+            self._densities[each] += np.bincount(bins, 1 / volume, _BINS)
+            for name, values in {**properties, "log_mstar": rows["log_mstar"]}.items():
+                self._samples[name][each].add(values[chosen], weights)
 
     def upper_halves(self) -> tuple[np.ndarray, ...]:
         """For `check_counts`: the galaxies above each slice's median mass, that mass, z, and their volume."""

@@ -190,16 +190,13 @@ def test_carried_columns_keep_their_text(cli, suffix):
 
 
 def test_a_column_that_turns_to_text_in_a_later_chunk_keeps_its_spelling(cli):
-    lines = ["z,log_mstar,id,sfr", "1,10,1.50,NA", "1.1,10,2.0,1.250", "1.2,10,7b,-3"]
+    lines = ["z,log_mstar,id,sfr", "1,10,1.50,", "1.1,NA,2.0,1.250", "1.2,10,7b,-3"]
     Path("in.csv").write_text("\n".join(lines))
     result = dg.select("in.csv", 10.7, volume=1000, imf="chabrier", rows=2, output="out.csv", keep_rows=True)
-    assert result.rows["id"].tolist() == ["1.50", "2.0", "7b"] and result.rows["sfr"].tolist() == [
-        None,
-        1.25,
-        -3,
-    ]
     assert [line.rsplit(",", 6)[0] for line in Path("out.csv").read_text().splitlines()] == lines
-    assert read_table("out.csv")["sfr"].tolist() == [None, 1.25, -3]
+    for rows in (result.rows, read_table("out.csv")):
+        assert rows["id"].tolist() == ["1.50", "2.0", "7b"] and rows["sfr"].tolist() == [None, 1.25, -3]
+        assert rows["log_mstar"].tolist() == [10, None, 10]
 
 
 def test_parquet_keeps_its_types(cli):
@@ -315,8 +312,15 @@ def test_a_long_slice_keeps_its_percentiles():
     summary, yes = SliceSummary(slices, ["x"]), ones > 0
     values, weights = random.normal(size=(5, 100_000)), random.random((5, 100_000))
     for x, weight in zip(values, weights, strict=True):
-        members = dg.populations.Membership(weight, weight, yes, yes, ~yes, ~yes)
-        summary.add(np.zeros(100_000, int), members, ones, ones, ones, {"x": x})
+        rows = {
+            "probability": weight,
+            "cdf": weight,
+            "slice": 0 * yes,
+            "z": ones,
+            "log_mstar": ones,
+            "volume": ones,
+        }
+        summary.add(rows | dict.fromkeys(("in_window", "valid", "extrapolated"), yes), {"x": x})
     exact = np.quantile(values.ravel(), 0.841345, weights=weights.ravel(), method="inverted_cdf")
     [row] = summary.table(None, dg.Cosmology(), force=False)
     assert row["x_p84"] == pytest.approx(exact, abs=1e-3)

@@ -8,14 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from diffgal.io.formats.cells import as_text, list_size
+from diffgal.io.formats.cells import Cells, as_text, list_size
+
+Columns = dict[str, Cells]
 
 _EXACT_IN_FLOAT = 2**53
 
 
-def flattened(cells: pa.Array) -> tuple[pa.Array, tuple[int, ...]]:
+def contiguous(cells: Cells) -> pa.Array:
+    """A column in one piece."""
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def flattened(cells: Cells) -> tuple[pa.Array, tuple[int, ...]]:
     """A column of equally shaped arrays as their elements in a row, and that shape; () for single values."""
     shape: tuple[int, ...] = ()
+    cells = contiguous(cells)
     while pa.types.is_fixed_size_list(cells.type):
         size = cells.type.list_size
         cells, shape = cells.values.slice(cells.offset * size, len(cells) * size), (*shape, size)
@@ -92,7 +100,7 @@ class Spool:
     def __len__(self) -> int:
         return len(self._chunks)
 
-    def replay(self) -> Iterator[tuple[dict[str, pa.Array], dict[str, pa.ChunkedArray]]]:
+    def replay(self) -> Iterator[tuple[Columns, Columns]]:
         """Each chunk's columns, and those same columns as they were typed, if that was given."""
         types = self._first_types | self._types
         for start, size in self._chunks:
@@ -103,7 +111,6 @@ class Spool:
             for (name, kind), cells in zip(types.items(), stored, strict=False):
                 if cells.type != kind and kind == pa.string():
                     cells = typed_as[name] if typed_as else as_text(cells)
-                cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
                 columns[name] = (
                     cells.cast(kind) if cells.null_count < len(cells) else pa.nulls(len(cells), kind)
                 )

@@ -1,14 +1,14 @@
 """Write the rows of a CSV or ECSV file, at Arrow's speed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from diffgal.errors import InputError
-from diffgal.io.formats.cells import NUMBER, as_text, matches
-from diffgal.io.formats.spool import numpy_type
+from diffgal.io.formats.cells import NUMBER, Cells, as_text, matches
+from diffgal.io.formats.spool import Columns, contiguous, numpy_type
 from diffgal.numerics.cores import usable_cores
 
 # What starts a formula in a spreadsheet. An apostrophe before it keeps the cell as text.
@@ -32,14 +32,15 @@ def _text_cells(cells: pa.Array, csv: bool) -> pa.Array:
     return pc.if_else(awkward, quoted, cells)
 
 
-def _cells(cells: pa.Array, typed_as: pa.ChunkedArray | None, csv: bool) -> pa.Array:
+def _cells(cells: Cells, typed_as: Cells | None, csv: bool) -> pa.Array:
+    cells = contiguous(cells)
     if (dtype := numpy_type(cells.type)) is None:
         # Each distinct text is searched once.
         cells = as_text(cells).dictionary_encode()
         return _text_cells(cells.dictionary, csv).take(cells.indices)
     if typed_as is not None:
         # Numbers keep their spelling, if any reader would understand it; a CSV keeps its NA and its like too.
-        text, blank = typed_as.combine_chunks(), cells.is_null()
+        text, blank = contiguous(typed_as), cells.is_null()
         numbers = pc.if_else(blank, None, text)
         if (csv and dtype.kind == "b") or pc.all(matches(numbers, f"(?i){NUMBER}"), min_count=0).as_py():
             return pc.coalesce(numbers, _text_cells(pc.if_else(blank, text, None), csv)) if csv else numbers
@@ -68,9 +69,7 @@ def csv_header(names: Iterable[str]) -> pa.Buffer:
     return _joined([_text_cells(pa.array([name]), csv=True) for name in names], csv=True)
 
 
-def text_rows(
-    columns: Mapping[str, pa.Array], typed_as: Mapping[str, pa.ChunkedArray], csv: bool
-) -> pa.Buffer:
+def text_rows(columns: Columns, typed_as: Columns, csv: bool) -> pa.Buffer:
     """The rows of an ECSV file; or of a CSV, with an apostrophe before text that a spreadsheet would run."""
     for name, cells in columns.items():
         if csv and pa.types.is_fixed_size_list(cells.type):
