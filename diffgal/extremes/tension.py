@@ -1,8 +1,7 @@
 """Test massive galaxies against a mass function, and against the baryons of ΛCDM's haloes."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -10,315 +9,261 @@ from typing import Any
 import jax
 import numpy as np
 from astropy.table import Table
-from scipy import special
 
-from diffgal.calibration import beyond
-from diffgal.cosmology import Cosmology, as_cosmology
-from diffgal.errors import InputError, known_name
-from diffgal.extremes import true_masses
-from diffgal.extremes.abundances import MASSES, Survey, at_masses, log10, mass_of
-from diffgal.extremes.evidence import SHARES, Sample, weigh
-from diffgal.halos import HALO_FITS, HaloMassFunction, Multiplicity
-from diffgal.mass_functions import Kernel, MassFunction, named_gsmf
+import diffgal
+from diffgal.cosmology import COSMOLOGICAL, Cosmology
+from diffgal.errors import InputError, keyword, known_name
+from diffgal.extremes import report
+from diffgal.extremes.abundances import true_counts
+from diffgal.extremes.evidence import Evaluation, Evidence, tried_weights, typical_error
+from diffgal.extremes.report import Tension
+from diffgal.extremes.sample import LOG_MASS_RANGE, Sample, Survey, from_arrays, from_catalog
+from diffgal.halos import HALO_FITS, Multiplicity
+from diffgal.io.catalogs import Catalog, read_catalog
+from diffgal.io.formats.atomic import all_or_nothing, check_outputs
+from diffgal.io.formats.suffixes import TABLE_SUFFIXES
+from diffgal.io.formats.whole_tables import write_table
+from diffgal.mass_functions import Kernel
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.model import load_result, names_a_file
-from diffgal.numerics.arrays import Numeric, as_float
-from diffgal.populations.slices import slice_index
-from diffgal.scatter import Scatter, deconvolve
-from diffgal.scatter.scatters import KERNELS
+from diffgal.model import Model, resolve
+from diffgal.model.model import with_fields
+from diffgal.model.resolver import Resolved
+from diffgal.numerics.arrays import Numeric
+from diffgal.populations.slices import survey_area
+from diffgal.scatter import Scatter
+from diffgal.scatter.scatters import KERNELS, MAX_WIDTH
 
-MAX_GALAXIES, MAX_SLICES, MAX_DRAWS = 1000, 20, 2000
-LOG_MASS_RANGE, MAX_REDSHIFT = (6.0, 13.5), 25.0
-THREE_SIGMA = float(special.ndtr(-3.0))
+MAX_DRAWS = 2000
 
-_WIDEST_SLICE = 1.5
-_INTERVAL = special.ndtr(np.array([0.0, -1.0, 1.0]))
-
-
-@dataclass(frozen=True)
-class Tension:
-    """What `tension` found, as astropy tables. docs/tension.md defines every column.
-
-    Attributes:
-        galaxies: A row for each galaxy, in the order given.
-        sample: A row for each galaxy, by slice and falling mass: the number and mass density down to it.
-        sensitivity: The rarest galaxy's significance, as given and for other errors and halo counts.
-        limits: By redshift, the masses that the whole survey reaches at even odds and at 3σ.
-        curves: By slice and mass, the model's and the ceiling's number and mass density.
-        notes: What was assumed, and what can't be trusted.
-    """
-
-    galaxies: Table
-    sample: Table
-    sensitivity: Table
-    limits: Table
-    curves: Table
-    notes: tuple[str, ...]
+_BY_SIGMA_RAN = "sigma_ran errors"
 
 
 def tension(
-    log_mstar: Numeric,
-    z: Numeric,
+    log_mstar: Any,
+    z: Numeric = None,
     *,
-    area_arcmin2: float,
+    area_arcmin2: float | None = None,
+    area_deg2: float | None = None,
     z_edges: Numeric = None,
-    err_lo: Numeric = math.nan,
+    err_lo: Numeric = None,
     err_hi: Numeric = None,
-    gsmf: Any = "rp25-intrinsic",
-    sigma_shmr: Parameter = None,
-    sigma_ran: Parameter | Kernel | str = None,
-    halo_fit: str | Multiplicity = "tinker-behroozi",
+    own_errors: bool = True,
+    model: Any = None,
+    gsmf: Any = None,
+    scatter: Scatter | None = None,
     cosmo: Cosmology | None = None,
-    draws: int = 100,
-    seed: int = 0,
+    sigma_shmr: Parameter | Kernel = None,
+    sigma_ran: Parameter | Kernel | str = None,
+    kernel: str | None = None,
+    halo_fit: str | Multiplicity | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
     sensitivity: bool = True,
+    force: bool = False,
+    output: str | Path | None = None,
+    summary: str | Path | None = None,
+    **reading: Any,
 ) -> Tension:
     """How surprising these galaxies are, in a survey of this area. Computed in float64, and not traceable.
 
     Args:
-        log_mstar, z: Observed masses (log10 Msun, Chabrier) and redshifts, shape (galaxies,).
-        z_edges: The redshifts that were searched, cut into slices. By default they span the galaxies.
-        err_lo, err_hi: Each galaxy's 68% error in dex, for its true mass; NaN to use σ_ran. Counts use σ_ran.
-        gsmf: A mass function or its name; or a fit or posterior, or its path, over which all is averaged.
-        sigma_shmr, sigma_ran: By default the fit's or posterior's, or else RP25's. `sigma_ran` may be a
-            `Kernel`, or "gaussian", "student-t" or "gaussian-lorentzian".
-        halo_fit: As for `HaloMassFunction`.
-        draws, seed: For a fit or posterior.
+        log_mstar, z: Observed masses (log10 Msun, Chabrier) and redshifts, shape (galaxies,). Or, alone, a
+            catalogue's path or table, with `where`, `log_mstar_min` and the options of `read_catalog`.
+        z_edges: The redshifts that were searched, cut into slices.
+        err_lo, err_hi: Each galaxy's 68% error in dex; NaN for σ_ran. Without `own_errors` all have σ_ran.
+        model: Any that `load_model` takes. The next arguments each replace a part of it.
+        kernel: The shape of σ_ran: "gaussian", "student-t" or "gaussian-lorentzian".
+        draws, seed: For a fit or a posterior, over which all is averaged; by default 100 draws.
         sensitivity: Whether to try other errors and halo counts too.
+        force: Whether to go on although the counts are far from any mass function's.
+        output, summary: Files for the result's `galaxies` and `sample`.
     """
-    notes: list[str] = []
-    sample = _sample(
-        log_mstar, z, (err_lo, err_lo if err_hi is None else err_hi), z_edges, area_arcmin2, notes
-    )
-    if not 1 <= draws <= MAX_DRAWS:
-        raise InputError(f"can't average over {draws} draws; ask for 1 to {MAX_DRAWS}")
-    with jax.enable_x64():
-        central, drawn = _models(gsmf, cosmo, draws, seed, sample.z, notes)
-        widths = _widths(sigma_shmr, sigma_ran)
-        if widths and len(drawn) > 1:
-            notes.append("the widths given replace those that the mass function was fitted with")
-        models = [
-            (function, replace(scatter, **widths), HaloMassFunction(universe, fit=halo_fit))
-            for function, scatter, universe in (central, *drawn)
+    with all_or_nothing(), jax.enable_x64():
+        check_outputs((output, TABLE_SUFFIXES), (summary, TABLE_SUFFIXES))
+        survey = Survey.of(z_edges, survey_area(area_arcmin2, area_deg2))
+        parts = {"sigma_shmr": sigma_shmr, "sigma_ran": _shaped(sigma_ran, kernel), "halo_fit": halo_fit}
+        found = resolve(model, gsmf=gsmf, scatter=scatter, cosmo=cosmo, **parts)
+        found.model.require_redshifts(survey.edges)
+        notes: list[str] = []
+        sample, stated = _sample(survey, log_mstar, z, (err_lo, err_hi), reading, found.model.cosmo, notes)
+        sample = sample if own_errors else _without_errors(sample)
+        result = _test(sample, found, _drawn(found, draws, seed), sensitivity, force, notes)
+
+        stated |= {
+            "model": found.label,
+            "area_arcmin2": survey.area_arcmin2,
+            "z_edges": survey.edges.tolist(),
+        }
+        if found.fitted:
+            stated |= {"converged": bool(found.fitted.converged), "draws": draws or 100, "seed": seed or 0}
+        given = parts | {
+            "gsmf": gsmf,
+            "sigma_ran": sigma_ran,
+            "kernel": kernel,
+            "own_errors": own_errors,
+            "force": force,
+        }
+        stated |= {name: value for name, value in given.items() if isinstance(value, str | float | int)}
+        stated["cosmology"] = {name: float(getattr(found.model.cosmo, name)) for name in COSMOLOGICAL}
+        stated["sensitivity"] = [
+            {name: row[name].item() for name in row.colnames} for row in result.sensitivity
         ]
-        function, scatter, halos = models[0]
-        middle = float(np.median(sample.z))
-        notes.append(
-            f"at z = {middle:.3g}, σ_ran is {float(scatter.ran(middle)):.2f} dex rms and σ_SHMR "
-            f"{float(scatter.shmr(middle)):.2f} dex; the verdict rests on them (--sigma-ran, --sigma-shmr)"
+        stated |= {"answer": list(result.answer), "notes": list(result.notes), "version": diffgal.__version__}
+        for table, path in ((result.galaxies, output), (result.sample, summary)):
+            table.meta.update(stated)
+            if path:
+                write_table(table, path)
+    return result
+
+
+def _shaped(width: Any, kernel: str | None) -> Any:
+    """σ_ran with a kernel's shape; or that kernel with its usual widths."""
+    if isinstance(width, str | Kernel) and kernel is not None:
+        raise InputError(
+            f"{keyword('sigma_ran')} already gives the errors' shape; leave out {keyword('kernel')}"
         )
-        prior = deconvolve(function, scatter, kind="true") if function.kind == "observed" else None
-        found: dict[str, np.ndarray] = {}
-        for model in models[1:]:
-            found = {key: found.get(key, 0) + x for key, x in weigh(sample, *model, prior).items()}
-        found = {key: total / len(drawn) for key, total in found.items()}
-        if np.any(found["expected"] > 1.1 * found["expected_ceiling"]):
-            notes.append("the mass function has more such galaxies than the haloes allow; trust the ceiling")
-        galaxies = _galaxies(sample, found, prior or function, halos)
-        rows = [_summary("as given", sample, found, halos)]
-        for name, errors, others in _variants(sample, scatter, halos) if sensitivity else ():
-            rows.append(_summary(name, sample, weigh(sample, function, errors, others, prior), others))
-    return Tension(
-        galaxies, _cumulative(sample, found), Table(rows), *_lines(sample.survey, found), tuple(notes)
-    )
+    width, kernel = (None, width) if isinstance(width, str) else (width, kernel)
+    if kernel is None:
+        return width
+    usual = KERNELS[known_name(kernel, KERNELS, "kernel")].kernel
+    if not (width is None or callable(width) or (np.ndim(width) == 0 and 0 < width <= MAX_WIDTH)):
+        raise InputError(
+            f"{keyword('sigma_ran', width)} must be above 0 and at most {MAX_WIDTH} dex, with a kernel"
+        )
+    return usual if width is None else type(usual)(width)  # type: ignore[call-arg]
 
 
 def _sample(
-    log_mstar: Numeric,
+    survey: Survey,
+    source: Any,
     z: Numeric,
-    errors: tuple[Numeric, Numeric],
-    z_edges: Numeric,
-    area: float,
+    errors: Sequence[Numeric],
+    reading: dict[str, Any],
+    cosmo: Cosmology,
     notes: list[str],
-) -> Sample:
-    given = [np.atleast_1d(np.asarray(as_float(values), float)) for values in (log_mstar, z, *errors)]
-    if any(values.ndim > 1 for values in given) or len({len(values) for values in given} - {1}) > 1:
-        raise InputError(f"give masses, redshifts and errors of one length, not {[x.shape for x in given]}")
-    log_mstar, z, *errors_ = np.broadcast_arrays(*given)
-    if not 1 <= len(z) <= MAX_GALAXIES:
-        raise InputError(f"the test takes 1 to {MAX_GALAXIES} galaxies, not {len(z)}; keep the most massive")
-    for name, values, (low, high) in (("log_mstar", log_mstar, LOG_MASS_RANGE), ("z", z, (0, MAX_REDSHIFT))):
-        for value in values[~((values >= low) & (values <= high))][:1]:
-            raise InputError(
-                f"a galaxy has {name} = {value:g}, not {low:g} to {high:g}; correct or remove it"
-            )
-    if (np.array(errors_) < 0).any():
-        raise InputError("a mass error is negative; give both as positive offsets in dex")
-    if z_edges is None:
-        low, high = math.floor(2 * z.min()) / 2, min(math.floor(2 * z.max()) / 2 + 0.5, MAX_REDSHIFT + 0.5)
-        z_edges = np.linspace(low, high, math.ceil((high - low) / _WIDEST_SLICE) + 1)
+) -> tuple[Sample, dict[str, Any]]:
+    """The galaxies, and how they were read."""
+    reading = {name: value for name, value in reading.items() if value is not None}
+    if z is not None:
+        if reading:
+            raise InputError(f"{', '.join(reading)} can't be used with arrays of masses; give a catalogue")
+        return from_arrays(survey, source, z, *errors), {}
+    if isinstance(source, float | int | list | tuple) or (
+        hasattr(source, "dtype") and not source.dtype.names
+    ):
+        raise InputError("give the galaxies' redshifts z after their masses, or a catalogue alone")
+    where, least = reading.pop("where", None), reading.pop("log_mstar_min", LOG_MASS_RANGE[0])
+    if any(error is not None for error in errors) or (reading and isinstance(source, Catalog)):
+        raise InputError(
+            "a catalogue gives its own errors (see error_columns), and one that is read takes no options"
+        )
+    read = source if isinstance(source, Catalog) else read_catalog(source, cosmo=cosmo, **reading)
+    stated = {"catalog": read.name, "read_as": read.settings, "where": where or [], "log_mstar_min": least}
+    return from_catalog(survey, read, where, least, notes), stated
+
+
+def _without_errors(sample: Sample) -> Sample:
+    return replace(sample, errors=np.full_like(sample.errors, np.nan))
+
+
+def _drawn(found: Resolved, draws: int | None, seed: int | None) -> list[Model]:
+    """The models to average over; none if the model is all there is."""
+    if draws is None and seed is None and (found.fitted is None or "gsmf" in found.replaced):
+        return []
+    draws = 100 if draws is None else draws
+    if not 1 <= draws <= MAX_DRAWS:
+        raise InputError(f"can't average over {draws} draws; ask for 1 to {MAX_DRAWS}")
+    stacked = found.draws(draws, seed or 0)
+    return [jax.tree.map(itemgetter((index, ...)), stacked) for index in range(draws)]
+
+
+def _test(
+    sample: Sample, found: Resolved, drawn: list[Model], sensitivity: bool, force: bool, notes: list[str]
+) -> Tension:
+    model, z = found.model, sample.survey.z
+    if model.given.kind == "observed":
+        # Deconvolved once, for the true masses and for every error but the one that the function holds.
+        model = with_fields(model, true=model.mass_function("true"))
         notes.append(
-            f"the search is taken to span z = {low:g} to {high:g}, as the galaxies do; a wider one makes "
-            "them less rare, so give its true z edges"
+            "the mass function is of observed masses, so σ_ran is removed before other errors are added"
         )
-    place, edges = slice_index(z, z_edges), np.asarray(z_edges, float)
-    if len(edges) > MAX_SLICES + 1 or edges[-1] > MAX_REDSHIFT + 0.5:
-        raise InputError(f"give at most {MAX_SLICES} slices, up to z = {MAX_REDSHIFT:g}")
-    if (place < 0).any():
-        raise InputError(
-            f"a galaxy at z = {z[place < 0][0]:g} is outside the z edges; widen them or remove it"
-        )
-    return Sample(Survey.of(edges, area), z, log_mstar, np.array(errors_), place)
+    true, weights = true_counts(model, z), tried_weights(sample)
+    central = Evaluation(sample, model, true)
+    if not force:
+        central.require_plausible_counts()
+    evidence: Evidence = {}
+    for each in (Evaluation(sample, draw, true_counts(draw, z)) for draw in drawn) if drawn else [central]:
+        entries = each.galaxies() | each.with_other_errors(weights) | each.curves()
+        evidence = {key: evidence.get(key, 0) + entry / max(len(drawn), 1) for key, entry in entries.items()}
+    prior = model.true if model.given.kind == "observed" else model.given
+    evidence["extrapolated"] = np.asarray(prior.extrapolated(sample.log_mstar, sample.z))  # type: ignore[union-attr]
 
-
-_Model = tuple[MassFunction, Scatter, Cosmology]
-
-
-def _models(
-    source: Any, cosmo: Cosmology | None, draws: int, seed: int, z: np.ndarray, notes: list[str]
-) -> tuple[_Model, list[_Model]]:
-    """The central model, and those to average over."""
-    if isinstance(source, str | Path):
-        source = load_result(source) if names_a_file(source) else named_gsmf(str(source), cosmo)
-    if isinstance(source, MassFunction) and source.kind != "halo":
-        if source.kind == "observed":
-            notes.append("an observed mass function is counted as it stands, and deconvolved for true masses")
-        model = (source, Scatter(), as_cosmology(cosmo))
-        return model, [model]
-    if not hasattr(source, "component_draws"):
-        raise InputError(
-            "gsmf must be a stellar mass function, a fit or a posterior, or a name or path of one"
-        )
-    if cosmo is not None:
-        raise InputError("a fit or a posterior has its own cosmology; leave out cosmo")
-    if hasattr(source, "model_draws"):
-        source.model.require_redshifts(z)
-    if not source.converged:
-        notes.append("the fit or posterior did not converge, so nothing that rests on it can be trusted")
-    stacked = source.component_draws(draws, seed)
-    drawn = [jax.tree.map(itemgetter((index, ...)), stacked) for index in range(draws)]
-    return (source.gsmf, source.scatter, source.cosmo), drawn
-
-
-def _widths(sigma_shmr: Parameter, sigma_ran: Parameter | Kernel | str) -> dict[str, Any]:
-    if isinstance(sigma_ran, str):
-        sigma_ran = KERNELS[known_name(sigma_ran, KERNELS, "kernel")].sigma_ran
-    widths = {"sigma_shmr": sigma_shmr, "sigma_ran": sigma_ran}
-    for name, width in widths.items():
-        numeric = not (width is None or callable(width) or isinstance(width, Kernel))
-        if numeric and (np.ndim(width) or not 0 <= width <= 1.5):
-            raise InputError(f"{name} = {width} must be one width from 0 to 1.5 dex")
-    return {name: width for name, width in widths.items() if width is not None}
-
-
-def _variants(
-    sample: Sample, scatter: Scatter, halos: HaloMassFunction
-) -> Iterator[tuple[str, Scatter, HaloMassFunction]]:
-    errors: dict[str, Any] = {"no errors": 0.0}
-    if (quoted := sample.errors[np.isfinite(sample.errors)]).size:
-        errors[f"quoted {np.median(quoted):.2f} dex errors"] = float(np.median(quoted))
-    errors |= {f"{name} errors": standard.sigma_ran for name, standard in KERNELS.items()}
-    for name, width in errors.items():
-        yield name, replace(scatter, sigma_ran=width), halos
-    for name in HALO_FITS:
-        yield f"{name} haloes", scatter, HaloMassFunction(halos.cosmo, fit=name)
-
-
-def _sigma(probability: np.ndarray) -> np.ndarray:
-    """One-sided, and zero for anything likelier than not."""
-    return np.maximum(-special.ndtri(probability), 0) + 0.0
-
-
-def _efficiencies(found: dict[str, np.ndarray]) -> np.ndarray:
-    """The median and central 68% of M* / (f_b M_vir), shape (3, galaxies)."""
-    ratios = true_masses.quantiles(found["posterior"], SHARES)[:, :, None] - found["log_mbaryon"][:, None]
-    return 10 ** np.quantile(ratios, _INTERVAL, axis=(1, 2))
-
-
-def _verdict(model: np.ndarray, ceiling: np.ndarray) -> np.ndarray:
-    cases = [ceiling < THREE_SIGMA, np.isnan(model + ceiling), model < THREE_SIGMA]
-    return np.select(cases, ["beyond_haloes", "undefined", "rare"], "not_rare")
-
-
-def _beyond_fit(sample: Sample, halos: HaloMassFunction) -> np.ndarray:
-    return np.asarray(beyond(as_float(sample.z), halos.calibration.z_range))
-
-
-def _galaxies(
-    sample: Sample, found: dict[str, np.ndarray], gsmf: MassFunction, halos: HaloMassFunction
-) -> Table:
-    columns = {"z": sample.z, "log_mstar": sample.log_mstar}
-    ends = ("", "_lo", "_hi")
-    true = true_masses.quantiles(found["posterior"], _INTERVAL).T
-    columns |= {f"log_mstar_true{end}": values for end, values in zip(ends, true, strict=True)}
-    columns["log_mhalo"] = found["log_mhalo"]
-    columns |= {f"efficiency{end}": values for end, values in zip(ends, _efficiencies(found), strict=True)}
-    columns["efficiency_observed"] = 10 ** (sample.log_mstar - np.median(found["log_mbaryon"], axis=1))
-    for suffix in ("", "_ceiling"):
-        columns |= {name + suffix: found[name + suffix] for name in ("expected", "probability", "p_survey")}
-        columns[f"n_sigma{suffix}"] = _sigma(found[f"p_survey{suffix}"])
-    columns["verdict"] = _verdict(found["p_survey"], found["p_survey_ceiling"])
-    columns["extrapolated"] = np.asarray(gsmf.extrapolated(sample.log_mstar, sample.z))
-    columns["extrapolated_ceiling"] = _beyond_fit(sample, halos)
-    return _with_units({**columns, "err_lo": sample.errors[0], "err_hi": sample.errors[1]})
-
-
-def _summary(
-    name: str, sample: Sample, found: dict[str, np.ndarray], halos: HaloMassFunction
-) -> dict[str, Any]:
-    """The most extreme figures over the galaxies."""
-    model, ceiling = found["p_survey"].min(), found["p_survey_ceiling"].min()
-    return {
-        "model": name,
-        "p_survey": model,
-        "n_sigma": _sigma(model),
-        "p_survey_ceiling": ceiling,
-        "n_sigma_ceiling": _sigma(ceiling),
-        "p_count": found["p_count"].min(),
-        "p_count_ceiling": found["p_count_ceiling"].min(),
-        "efficiency": _efficiencies(found)[0].max(),
-        "verdict": str(_verdict(model, ceiling)),
-        "extrapolated_ceiling": np.sum(_beyond_fit(sample, halos)),
-    }
-
-
-def _densities(found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """By slice and mass."""
-    suffixes = {"_model": "", "_ceiling": "_ceiling", "_ceiling_perfect": "_perfect"}
-    tables = {"log_n": "slice", "log_rho": "density"}
-    return {a + b: log10(found[tables[a] + suffixes[b]]) for a in tables for b in suffixes}
-
-
-def _cumulative(sample: Sample, found: dict[str, np.ndarray]) -> Table:
-    count, volume = sample.sum_above(1, sample.log_mstar), found["volume"][sample.place]
-    columns = {
-        "z_min": sample.survey.edges[sample.place],
-        "z_max": sample.survey.edges[sample.place + 1],
-        "volume": volume,
-        "log_mstar": sample.log_mstar,
-        "count": count,
-        **{name: found[name] for name in ("expected", "p_count", "expected_ceiling", "p_count_ceiling")},
-        "log_n": np.log10(count / volume),
-        "log_rho": np.log10(sample.sum_above(10**sample.log_mstar, sample.log_mstar) / volume),
-        **{name: at_masses(rows[sample.place], sample.log_mstar) for name, rows in _densities(found).items()},
-    }
-    return _with_units(columns)[np.lexsort((-sample.log_mstar, sample.place))]
-
-
-def _lines(survey: Survey, found: dict[str, np.ndarray]) -> tuple[Table, Table]:
-    limits = {"z": survey.z}
-    for suffix in ("", "_ceiling"):
-        even, rare = mass_of(log10(found[f"p_table{suffix}"]), np.log10([0.5, THREE_SIGMA])).T
-        limits |= {f"log_mstar{suffix}": even, f"log_mstar{suffix}_3sigma": rare}
-    even_odds = np.log10([math.log(2) / found["volume"].sum()])
-    limits["log_mstar_ceiling_perfect"] = mass_of(log10(found["perfect"]), even_odds)[:, 0]
-    shown = (LOG_MASS_RANGE[0] <= MASSES) & (LOG_MASS_RANGE[1] >= MASSES)
-    grid = {"z_min": survey.edges[:-1, None], "z_max": survey.edges[1:, None], "log_mstar": MASSES}
-    shape = found["slice"].shape
-    curves = {
-        name: np.broadcast_to(x, shape)[:, shown].ravel() for name, x in (grid | _densities(found)).items()
-    }
-    return _with_units(limits), _with_units(curves)
-
-
-def _with_units(columns: dict[str, np.ndarray]) -> Table:
-    units = {
-        "log_m": "dex(solMass)",
-        "log_n": "dex(Mpc-3)",
-        "log_rho": "dex(solMass Mpc-3)",
-        "err_": "dex",
-        "volume": "Mpc3",
-    }
-    return Table(
-        columns, units={c: unit for c in columns for start, unit in units.items() if c.startswith(start)}
+    rows = [report.summary_row("as given", sample, evidence, model)]
+    for name, galaxies, other in _variants(sample, model):
+        # A σ_ran that was asked for has its effect here, even if every galaxy has an error of its own.
+        if sensitivity or (name == _BY_SIGMA_RAN and "sigma_ran" in found.replaced):
+            again = Evaluation(galaxies, other, true, other.scatter is model.scatter).galaxies()
+            rows.append(report.summary_row(name, galaxies, again, other))
+    galaxies, summaries = report.galaxy_table(sample, evidence, model), Table(rows)
+    limits, curves = report.line_tables(sample.survey, evidence)
+    limits.meta["error"] = curves.meta["error"] = typical_error(sample)
+    answer = report.answer(sample, evidence, galaxies, rows[0]) + _grounds(sample, found, rows)
+    notes += _warnings(galaxies, found, evidence)
+    return Tension(
+        tuple(answer),
+        galaxies,
+        report.cumulative_table(sample, evidence),
+        summaries,
+        limits,
+        curves,
+        tuple(notes),
     )
+
+
+def _variants(sample: Sample, model: Model) -> Iterator[tuple[str, Sample, Model]]:
+    """Other errors in place of every galaxy's, and then other haloes."""
+    plain = _without_errors(sample)
+    if sample.quoted.any():
+        yield _BY_SIGMA_RAN, plain, model
+    for name, width in {"no": 0.0, **{name: usual.sigma_ran for name, usual in KERNELS.items()}}.items():
+        yield f"{name} errors", plain, model.replace(scatter=replace(model.scatter, sigma_ran=width))
+    for name in HALO_FITS:
+        yield f"{name} haloes", sample, model.replace(halos=replace(model.halos, fit=name))
+
+
+def _grounds(sample: Sample, found: Resolved, rows: list[dict[str, Any]]) -> list[str]:
+    """What the answer rests on, in words."""
+    middle, own, edges = float(np.median(sample.z)), sample.quoted.sum(), sample.survey.edges
+    sigma_ran = f"σ_ran ({float(found.model.scatter.ran(middle)):.2f} dex rms at z = {middle:.3g})"
+    errors = (
+        "the quoted errors"
+        if sample.quoted.all()
+        else f"the quoted errors of {own} galaxies and otherwise {sigma_ran}"
+    )
+    lines = [
+        f"This is for {errors if own else sigma_ran}, in {sample.survey.area_arcmin2:g} arcmin^2 from "
+        f"z = {edges[0]:g} to {edges[-1]:g} (model: {found.label})."
+    ]
+    lines += [
+        f"With {sigma_ran} as the error instead, the rarest is at {row['n_sigma']:.1f}σ, or "
+        f"{row['n_sigma_ceiling']:.1f}σ for the haloes, and the efficiency is {row['efficiency']:.3g}."
+        for row in rows
+        if row["model"] == _BY_SIGMA_RAN
+    ]
+    if found.fitted and not found.fitted.converged:
+        lines.append("That model did not converge, so none of this can be trusted.")
+    return lines
+
+
+def _warnings(galaxies: Table, found: Resolved, evidence: Evidence) -> Iterator[str]:
+    if found.fitted and not found.fitted.converged:
+        yield "the fit or posterior did not converge, so nothing that rests on it can be trusted"
+    if found.fitted:
+        yield "if it was fitted to these galaxies, the mass function can't show that they are ordinary"
+    if np.any(evidence["expected"] > 1.1 * evidence["expected_ceiling"]):
+        yield "the mass function has more such galaxies than the haloes allow; trust the ceiling"
+    for column, what in (("extrapolated", "mass function"), ("extrapolated_ceiling", "halo mass function")):
+        if count := galaxies[column].sum():
+            yield f"the {what} is extrapolated for {count} of the galaxies"
+    if count := np.isnan(galaxies["log_mstar_true"]).sum():
+        yield f"{count} galaxies have no true mass, since with errors so wide they could be any dwarf"

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from diffgal.extremes.tension import Tension
+from diffgal.extremes.report import Tension
 from diffgal.plots.style import COLOURS, LOG_MSTAR, REDSHIFT, paper_style, plain_text
 
 _MODEL, _CEILING = COLOURS[0], COLOURS[1]
@@ -43,6 +43,12 @@ def _masses(axes: Axes, result: Tension) -> None:
     interval = [true - galaxies["log_mstar_true_lo"], galaxies["log_mstar_true_hi"] - true]
     beside = z + 0.008 * np.ptp(limits["z"])
     axes.errorbar(beside, true, interval, fmt="s", color="0.5", mfc="white", label="true mass, 68%", **marks)
+    if (rare := np.isin(galaxies["verdict"], ("rare", "beyond_haloes"))).any():
+        label = r"over 3$\sigma$, by its own error"
+        axes.plot(z[rare], observed[rare], "o", color=_MODEL, mfc="none", markersize=11, label=label)
+    error = limits.meta["error"]
+    errors = r"$\sigma_\mathrm{ran}$" if error is None else f"the median, {error:.2f} dex"
+    axes.set_title(f"lines for a mass error of {errors}", fontsize=9, loc="right")
     axes.set(xlabel=REDSHIFT, ylabel=LOG_MSTAR, xmargin=0.02)
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=2)
 
