@@ -6,7 +6,7 @@ matrix, densities stay linear, and exponentials are factored over mass and redsh
 
 import numpy as np
 
-from diffgal.inference import growth
+from diffgal.inference.likelihood import growth
 from diffgal.inference.likelihood.forward_model import OUTPUT_STEP
 
 LN10 = np.log(10)
@@ -58,7 +58,7 @@ class Baseline:
     """`cost(position)` equals the model's, and is half the sum of the squares of `residuals(position)`."""
 
     def __init__(self, model):
-        self.lattice, self.noise, self.survey = model.lattice, model.noise, model.survey
+        self.lattice, self.noise, self.survey = model.forward, model.noise, model.survey
         names, priors = model.space.names, list(model.space.priors.values())
         self.location, self.width = np.array([(prior.location, prior.width) for prior in priors]).T
         self.logarithmic = np.array([prior.logarithmic for prior in priors])

@@ -11,18 +11,19 @@ from harness import finish, report, side_by_side
 from scipy import optimize
 
 import diffgal as dg
-from diffgal.inference.fit.optimise import one_blas_thread, search, starting_points
+from diffgal.inference.fit.optimise import Minimiser, one_blas_thread, starting_points
 from diffgal.inference.likelihood.building import build_model
+from diffgal.inference.likelihood.likelihood import loss_and_prediction
 
 
 def whole_fit(name, data):
-    """Both descend from the fit's eight starts. SciPy has its best solver here, Levenberg-Marquardt."""
+    """Both begin at the fit's eight starts. SciPy has its best solver here, Levenberg-Marquardt."""
     model = build_model(data, free_scatter=False)[0]
-    objective, baseline, size = model.objective(), Baseline(model), len(model.space.names)
+    minimiser, baseline, size = Minimiser(loss_and_prediction, model), Baseline(model), len(model.space.names)
     costs = {}
 
     def ours(starts):
-        costs["ours"] = search(objective, size, starts, seed=0).best.cost
+        costs["ours"] = minimiser.search(starting_points(size, starts, seed=0)).best.loss
 
     def theirs(starts):
         with one_blas_thread():
@@ -46,11 +47,11 @@ def gradient_seconds(bins):
     model = build_model(data, free_scatter=False)[0]
     host = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    objective, baseline, position = model.objective(), Baseline(model), np.full(len(model.space.names), 0.1)
-    assert np.isclose(objective(position)[0], baseline.cost(position), rtol=1e-6)
-    gradient, value = side_by_side(lambda: objective(position), lambda: baseline.cost(position), repeats=200)
+    at, baseline, position = Minimiser(loss_and_prediction, model).at, Baseline(model), model.start + 0.1
+    assert np.isclose(at(position).loss, baseline.cost(position), rtol=1e-6)
+    gradient, value = side_by_side(lambda: at(position), lambda: baseline.cost(position), repeats=200)
     program = (
-        jax.jit(jax.grad(type(model).cost, argnums=1)).lower(model, position).compile().memory_analysis()
+        jax.jit(jax.grad(type(model).loss, argnums=1)).lower(model, position).compile().memory_analysis()
     )
     return gradient, value, max(host, program.temp_size_in_bytes + program.argument_size_in_bytes)
 

@@ -30,7 +30,7 @@ def gradients_a_second(chains):
     expected = expected_log_phi(layout, dg.load_gsmf(), dg.Scatter())
     model, _ = dg.build_model(observe(layout, expected, dg.ErrorModel(), rng))
     positions = jnp.asarray(0.1 * rng.normal(size=(chains, len(model.space.names))))
-    gradient = jax.jit(jax.vmap(jax.grad(model.cost)))
+    gradient = jax.jit(jax.vmap(jax.grad(model.loss)))
     return chains / side_by_side(lambda: gradient(positions))[0]
 
 

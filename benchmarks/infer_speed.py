@@ -15,8 +15,9 @@ import numpy as np
 from harness import finish, report
 
 import diffgal as dg
-from diffgal.inference.fit.optimise import search, whitening
+from diffgal.inference.fit.optimise import Minimiser, starting_points, whitening
 from diffgal.inference.likelihood.building import build_model
+from diffgal.inference.likelihood.likelihood import loss_and_prediction
 
 THINNING, STRETCH, AUTOCORRELATION_TIMES = 20, 5000, 50
 
@@ -36,9 +37,10 @@ def ensemble():
     """emcee starts from the Laplace approximation free of charge, and none of its steps is discarded."""
     model = jax.device_put(build_model(data)[0])
     size = len(model.space.names)
-    best, random = search(model.objective(), size, starts=8, seed=0).best, np.random.default_rng(0)
+    best = Minimiser(loss_and_prediction, model).search(starting_points(size, 8, seed=0)).best
+    random = np.random.default_rng(0)
     walkers = best.position + random.standard_normal((2 * size + 2, size)) @ whitening(best.hessian).T
-    costs = jax.jit(lambda positions: jax.lax.map(model.cost, positions))
+    costs = jax.jit(lambda positions: jax.lax.map(model.loss, positions))
     costs(walkers[: size + 1])
     sampler = emcee.EnsembleSampler(*walkers.shape, lambda x: -np.asarray(costs(x)), vectorize=True)
     state = emcee.State(walkers, random_state=np.random.RandomState(0).get_state())

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 import numpyro
 import pytest
-from numpyro.infer.util import log_density
+from numpyro.infer.util import initialize_model, log_density
 from scipy import stats
 
 import diffgal as dg
@@ -181,6 +181,24 @@ def test_the_numpyro_model_is_the_same_density_and_can_be_conditioned_and_extend
         + stats.norm.logpdf(0.2, total, 0.05)
     )
     assert found({"sigma_shmr": 0.22, "sigma_ran_0": 0.09}) == pytest.approx(expected, abs=0.03)
+
+
+def test_the_numpyro_model_starts_near_its_priors(problem):
+    model = dg.build_model(**problem)[0]
+
+    @jax.jit
+    def starts(key):
+        """NumPyro's default start, and the two ends of the box from which it is drawn."""
+        info = initialize_model(key, dg.numpyro_model, model_args=(model,))
+        return [
+            info.postprocess_fn(z)
+            for z in (info.param_info.z, *(dict.fromkeys(FREE, x) for x in (-2.0, 2.0)))
+        ]
+
+    start, *corners = starts(jax.random.key(0))
+    for name, prior in zip(FREE, DISTRIBUTIONS, strict=True):
+        low, high = (corner[name] for corner in corners)
+        assert prior.ppf(0.005) < low < start[name] < high < prior.ppf(0.995)
 
 
 def test_an_unconverged_run_is_kept_marked_and_fails(arguments, cli, tmp_path):

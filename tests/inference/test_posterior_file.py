@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -51,6 +52,17 @@ def test_draws_have_a_leading_axis_on_every_leaf(name):
     assert not jax.tree.all(jax.tree.map(np.array_equal, draws.gsmf, result.draws(3, seed=2)))
     with pytest.raises(dg.InputError, match="0 draws"):
         result.draws(0)
+
+
+@pytest.mark.parametrize("column", ["log_mhalo", "bias"])
+def test_version_1_has_the_printed_subhaloes_only_if_a_term_used_them(posterior, tmp_path, column):
+    assert posterior.model.halos.subhalos.amplitude == pytest.approx(0.4448)
+    with h5py.File(shutil.copy(SAMPLE, tmp_path), "r+") as file:
+        file.attrs["terms"] = json.dumps({"mine": {column: [12.0]}})
+    with pytest.warns(UserWarning, match="subhaloes as printed"):
+        old = dg.load_posterior(tmp_path / SAMPLE.name)
+    for model in (old.model, dg.load_model(old.save(tmp_path / "new.nc"))):
+        assert model.halos.subhalos.amplitude == pytest.approx(1.78) and model.halos.history.follows_spectrum
 
 
 def test_round_trip(posterior, tmp_path):

@@ -1,9 +1,12 @@
+import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+import diffgal as dg
 from diffgal import InputError
 from diffgal.inference.likelihood.numpyro_model import PriorDistribution
 from diffgal.inference.parameters.priors import (
@@ -102,3 +105,55 @@ def test_a_prior_is_cut_to_where_the_model_is_defined():
         ParameterSpace.of(defaults, {"sigma": -0.1})
     with pytest.raises(InputError, match="did you mean 'sigma'"):
         ParameterSpace.of(defaults, {"sigm": 0.1})
+
+
+@given(st.floats(-4, 4))
+def test_a_value_changes_with_its_position_as_the_densities_require(deviate):
+    position = np.full(len(PAIRS), deviate)
+    slopes = np.diag(_jacobian(SPACE, position))
+    densities = [reference.pdf(reference.ppf(special.ndtr(deviate))) for _, reference in PAIRS]
+    np.testing.assert_allclose(slopes * densities, stats.norm.pdf(deviate), rtol=1e-6)
+
+
+_jacobian = jax.jit(jax.jacrev(ParameterSpace.free_values, argnums=1))
+
+
+def test_default_priors_are_cut_to_their_bounds():
+    space = dg.build_model()[0].space
+    bounds = {
+        "cutoff_blur": (0.1, 0.7, 0.4),
+        "sigma_ran_cap": (0.4, 0.25, 0.7),
+        "sigma_shmr": (0.15, 0.55, 0.7),
+    }
+    values = dict(zip(space.names, space.at(np.full(len(space.names), 3.0)), strict=True))
+    for name, (median, sd, high) in bounds.items():
+        cut = stats.truncnorm(-np.inf, np.log(high / median) / sd, np.log(median), sd)
+        assert values[name] == pytest.approx(np.exp(cut.ppf(special.ndtr(3.0))))
+    assert values["mass_offset_Baldry2012"] == pytest.approx(
+        stats.truncnorm(-0.3 / 0.07, 0.3 / 0.07, 0, 0.07).ppf(special.ndtr(3.0))
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "reference"),
+    [
+        (lambda: dist.LogNormal(-2.0, 0.5), stats.lognorm(0.5, scale=np.exp(-2))),
+        (lambda: dist.Uniform(-1, 0.5), stats.uniform(-1, 1.5)),
+        (lambda: dist.Beta(0.7, 3.0), stats.beta(0.7, 3)),
+        (lambda: dist.StudentT(3.0, 0.2, 0.1), stats.t(3, 0.2, 0.1)),
+        (lambda: dist.HalfCauchy(0.3), stats.halfcauchy(0, 0.3)),
+    ],
+)
+def test_a_numpyro_distribution_is_that_prior_within_the_bounds(make, reference):
+    space = ParameterSpace.of([NamedParameter("x", 0.1, "shape", 0.0, 0.7)], read_priors({"x": make()}))
+    deviates, (low, high) = np.linspace(-3.3, 3.3, 23), reference.cdf([0.0, 0.7])
+    expected = reference.ppf(low + (high - low) * special.ndtr(deviates))
+    np.testing.assert_allclose(space.at(deviates[:, None])[:, 0], expected, atol=1e-4)
+    density = PriorDistribution(space.priors["x"]).log_prob(0.2)
+    assert density == pytest.approx(reference.logpdf(0.2) - np.log(high - low), abs=2e-3)
+
+
+@pytest.mark.parametrize("make", [lambda: dist.Poisson(1.0), lambda: dist.Normal(np.zeros(2), 1)])
+def test_a_distribution_of_anything_but_one_real_number_is_refused(make):
+    with pytest.raises(InputError, match=r"beta: .* continuous prior on one number"):
+        read_priors({"beta": make()})

@@ -16,22 +16,27 @@ import numpy as np
 import optax
 from threadpoolctl import ThreadpoolController
 
+from diffgal.numerics.arrays import Numeric
 from diffgal.numerics.cores import usable_cores
 
 
-def _downhill(
-    step: jax.Array, state: Any, at: Any = None, *, grad: jax.Array, **_: Any
-) -> tuple[jax.Array, Any]:
-    """Where the loss is not convex, L-BFGS may point uphill."""
-    return jnp.where(step @ grad > 0, -step, step), state
+def _backtracking(inner: optax.GradientTransformation) -> optax.GradientTransformationExtraArgs:
+    """Take back part of any step that raised the loss.
+
+    Optax's line searches call the loss themselves, and each call is another copy of it to compile.
+    """
+
+    def update(slope: jax.Array, state: tuple, at: jax.Array, *, value: jax.Array, **_: Any) -> tuple:
+        inner_state, lowest, last_step = state
+        step, advanced = inner.update(slope, inner_state, at)
+        step = jnp.where(step @ slope > 0, -step, step)  # Where the loss is not convex, it may point uphill.
+        back = -0.6 * last_step, (inner_state, lowest, 0.4 * last_step)
+        return optax.tree.where(value <= lowest, (step, (advanced, value, step)), back)
+
+    return optax.GradientTransformationExtraArgs(lambda at: (inner.init(at), jnp.inf, at), update)
 
 
-# Optax's default line search would compile the gradient twice more; this one needs the value alone.
-LBFGS = optax.chain(
-    optax.lbfgs(memory_size=20, linesearch=None),
-    optax.GradientTransformationExtraArgs(optax.identity().init, _downhill),
-    optax.scale_by_backtracking_linesearch(20, decrease_factor=0.4, increase_factor=1e9),
-)
+LBFGS = _backtracking(optax.lbfgs(memory_size=20, linesearch=None))
 STRAINED = 3.5
 """How many standard deviations out in its prior a parameter is suspect."""
 
@@ -41,16 +46,17 @@ _GAIN_TOLERANCE = 1e-3
 _ROUGHLY, _EXACTLY = 3e-5, 1e-9
 _SAME_OPTIMUM = 0.05
 _RUNS = 6
+_PATIENCE = 200  # steps for which the loss may fail to fall
 _THREAD_POOLS = ThreadpoolController()
 
 
 class Point(NamedTuple):
     """A position, with the loss, its gradient and the loss function's second result there."""
 
-    position: np.ndarray
-    loss: float
-    gradient: np.ndarray
-    predicted: np.ndarray
+    position: Numeric
+    loss: Numeric
+    gradient: Numeric
+    predicted: Numeric
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +115,6 @@ def _run(
     """The best point of a run. A run of no steps gives the gradient, so that there is one program in all."""
     function, optimiser = structure.unflatten(leaves), optax.with_extra_args_support(optimiser)
     state = optimiser.init(zeros := jnp.zeros_like(start))
-    # For how many steps the loss may fail to fall. Under a line search, that means that the run is stuck.
-    patience = 2 if optax.tree.get_all_with_path(state, "num_linesearch_steps") else 200
 
     def step(at: jax.Array, state: Any, point: Point) -> tuple[jax.Array, Any]:
         slope = point.gradient @ axes
@@ -126,8 +130,8 @@ def _run(
         point = Point(position, jnp.where(defined, loss, jnp.inf), gradient, predicted)
         better = (point.loss < best.loss) | (count == 0)
         best, improved = optax.tree.where(better, (point, count), (best, improved))
-        going = defined & (count < jnp.minimum(steps, improved + patience))
-        going &= jnp.sum((gradient @ axes) ** 2) / 2 > tolerance
+        going = jnp.isfinite(position).all() & (count < jnp.minimum(steps, improved + _PATIENCE))
+        going &= (point.loss > best.loss + 1e-6) | (jnp.sum((gradient @ axes) ** 2) / 2 > tolerance)
         at, state = jax.lax.cond(going, step, lambda at, state, _: (at, state), at, state, point)
         return going, count + 1, improved, best, at, state
 

@@ -60,7 +60,7 @@ class FiveComponents:
     centre: Any = field(default=rp25.PUBLISHED["rp25-intrinsic"], compare=False, repr=False)
 
     def parameters(self) -> list[NamedParameter]:
-        centre, priors = self.centre, {}
+        centre, priors = self.centre, dict[str, Prior]()
         for name, widths in _RP25_TRENDS.items():
             trend = np.array(jax.tree.leaves(getattr(centre, name)), float)
             priors |= {f"{name}_z{z}": normal(round(_basis(z) @ trend, 4), sd) for z, sd in widths.items()}

@@ -120,7 +120,8 @@ class TabulatedPrior:
         return self.quantiles[-1]
 
     def within(self, low: float, high: float) -> "TabulatedPrior":
-        ends = special.ndtr(np.interp([low, high], self.quantiles, _NODES, -np.inf, np.inf))
+        fine = special.ndtr(np.linspace(DEVIATES.low, DEVIATES.high, 10 * DEVIATES.count))
+        ends = np.interp([low, high], self.quantile(fine), fine, 0.0, 1.0)
         cut = self.quantile(ends[0] + np.ptp(ends) * special.ndtr(_NODES))
         return TabulatedPrior(tuple(cut.clip(low, high).tolist()))
 
@@ -188,7 +189,8 @@ def _from_numpyro(distribution: Any) -> AnyPrior:
         draws = np.asarray(to_value.inv(distribution.sample(jax.random.key(0), (1000,))))
         low, middle, high = np.quantile(draws, [0.25, 0.5, 0.75])
         steps = middle + (high - low) * np.sinh(np.linspace(-21, 21, 84_001))
-        edges = np.asarray(to_value(steps)).clip(-1e100, 1e100)
+        edges = np.unique(to_value(steps))
+        edges = edges[(np.abs(edges) > 1e-100) & (np.abs(edges) < 1e100)]
         density = np.exp(distribution.log_prob((edges[1:] + edges[:-1]) / 2))
     below = np.cumsum(np.nan_to_num(density, posinf=0.0) * np.diff(edges))
     return TabulatedPrior(tuple(np.interp(special.ndtr(_NODES) * below[-1], below, edges[1:]).tolist()))

@@ -89,7 +89,9 @@ class ParameterSpace(eqx.Module):
         for parameter in defaults:
             if parameters.setdefault(parameter.name, parameter) is not parameter:
                 raise InputError(f"two parameters are named {parameter.name!r}; rename a survey or a term")
-        chosen = {name: p.prior for name, p in parameters.items() if cut and isinstance(p.prior, AnyPrior)}
+        chosen: dict[str, AnyPrior | float] = {
+            name: p.prior for name, p in parameters.items() if cut and isinstance(p.prior, AnyPrior)
+        }
         for given, prior in priors.items():
             chosen[given if given in parameters else known_name(given, parameters, "parameter")] = prior
         return cls(p.with_prior(chosen[name]) if name in chosen else p for name, p in parameters.items())
