@@ -70,12 +70,12 @@ SURVEYS = {
         "columns": LOG_OFFSETS,
         "bin_width": 0.2,
         "unbounded": 4,
-        # astrodatapy's headers give its own redshift bins. Those from 0.2 to 1.6 are set from temet's copy
-        # of the same tables, matched by their errors, and 1.6 to 2 is the gap that they leave.
+        # astrodatapy's headers give its own redshift bins. These are from temet's and EMERGE's copies of the
+        # same tables, matched by their errors.
         "part": shells(
             "GSMF/Perez-Gonzalez2008",
             {0.1: (0, 0.2), 0.35: (0.2, 0.4), 0.65: (0.4, 0.6), 0.95: (0.8, 1), 1.35: (1.3, 1.6)}
-            | {1.75: (1.6, 2), 2.25: (2, 2.5), 2.75: (2.5, 3), 3.5: (3, 4)},
+            | {1.75: (1.6, 2), 2.25: (2, 2.5), 2.75: (2.5, 3), 3.5: (3, 3.5)},
         ),
     },
     "Tomczak2014": {

@@ -13,13 +13,13 @@ from jax import Array
 
 from diffgal.calibration import Calibration
 from diffgal.mass_functions.base import MassFunction
-from diffgal.mass_functions.binned import BinnedSchechter, SplitBinnedSchechter
+from diffgal.mass_functions.binned import BinnedSchechter, SplitBinnedSchechter, between_centres
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_shift
 from diffgal.mass_functions.schechter import DoubleSchechter, log_schechter
 from diffgal.numerics.arrays import Numeric, as_float
 
 # The (h, omega_m) to convert to, along with a Chabrier IMF; or None to leave a fit as published.
-Target = tuple[float, float] | None
+Conversion = tuple[float, float] | None
 
 
 class Parabola(eqx.Module):
@@ -84,18 +84,18 @@ class Publication:
     kind: str
     z_range: tuple[float, float]
     log_mass_range: tuple[float, float]
-    build: Callable[["Publication", Target], MassFunction]
+    build: Callable[["Publication", Conversion], MassFunction]
     imf: str = "Chabrier"
     h: float = 0.7
     omega_m: float = 0.3
 
-    def shifts(self, z_min: Numeric, z_max: Numeric, target: Target) -> tuple[np.ndarray, np.ndarray]:
+    def shifts(self, z_min: Numeric, z_max: Numeric, target: Conversion) -> tuple[np.ndarray, np.ndarray]:
         """What to add to log mass and to log density in these shells, in dex."""
         own = (self.h, self.omega_m)
         mass, density = cosmology_shifts(z_min, z_max, own, target or own)
         return mass + (imf_shift(self.imf) if target else 0), density
 
-    def labels(self, target: Target) -> dict[str, Any]:
+    def labels(self, target: Conversion) -> dict[str, Any]:
         """The `kind` and `calibration` of the function."""
         shift = self.shifts(*self.z_range, target)[0]
         low, high = (float(limit + shift) for limit in self.log_mass_range)
@@ -111,7 +111,7 @@ class _Bins:
     rows: Sequence[Sequence[float]]
     unit: float | None  # Of the normalisations, in Mpc^-3; None where they are logarithms.
 
-    def arguments(self, paper: Publication, target: Target) -> dict[str, Any]:
+    def arguments(self, paper: Publication, target: Conversion) -> dict[str, Any]:
         low, high = np.array(self.edges[:-1]), np.array(self.edges[1:])
         mass_shift, density_shift = paper.shifts(low, high, target)
         # A single Schechter function is two equal halves.
@@ -127,7 +127,7 @@ class _Bins:
             **paper.labels(target),
         }
 
-    def __call__(self, paper: Publication, target: Target) -> BinnedSchechter:
+    def __call__(self, paper: Publication, target: Conversion) -> BinnedSchechter:
         return BinnedSchechter(**self.arguments(paper, target))
 
 
@@ -245,7 +245,25 @@ _WEAVER = _Bins(
 )
 
 
-def _tomczak(paper: Publication, target: Target) -> MassFunction:
+class BoundedSchechter(BinnedSchechter):
+    """Fits that also fail above a mass in each bin, `log_mass_ceilings`, where they are `extrapolated`."""
+
+    log_mass_ceilings: tuple[float, ...] = eqx.field(static=True, kw_only=True)
+
+    def uncalibrated(self, log_m: Array, z: Array) -> Array:
+        ceiling = between_centres(self.redshifts, self.log_mass_ceilings, jnp.asarray(as_float(z)))
+        return super().uncalibrated(log_m, z) | (log_m > ceiling)
+
+
+def _weaver(paper: Publication, target: Conversion) -> MassFunction:
+    arguments = _WEAVER.arguments(paper, target)
+    # Above these masses the fits, even with 0.2 dex of error, are over 0.3 dex under the survey's points.
+    ceilings = np.array([12.0] * 7 + [11.25, 11.0, 11.0, 11.0, 10.75])
+    shift = arguments["log_mass_limits"] - np.array(_WEAVER.log_mass_limits)
+    return BoundedSchechter(**arguments, log_mass_ceilings=tuple((ceilings + shift).tolist()))
+
+
+def _tomczak(paper: Publication, target: Conversion) -> MassFunction:
     return SplitBinnedSchechter(
         **_TOMCZAK_ALL.arguments(paper, target),
         star_forming=_TOMCZAK_STAR_FORMING(paper, target),
@@ -253,7 +271,7 @@ def _tomczak(paper: Publication, target: Target) -> MassFunction:
     )
 
 
-def _illustris(paper: Publication, target: Target) -> MassFunction:
+def _illustris(paper: Publication, target: Conversion) -> MassFunction:
     # A simulation's masses and volumes were never inferred from fluxes, so no cosmology converts them.
     return IllustrisFit(
         amplitude=Parabola([-2.89381061, 0.0821989048, -0.123157487]),
@@ -264,7 +282,7 @@ def _illustris(paper: Publication, target: Target) -> MassFunction:
     )
 
 
-def _li_white(paper: Publication, target: Target) -> MassFunction:
+def _li_white(paper: Publication, target: Conversion) -> MassFunction:
     # Published in Msun / h² and h³ / Mpc³.
     mass_shift, density_shift = paper.shifts(*paper.z_range, target)
     mass_shift, density_shift = mass_shift - 2 * np.log10(paper.h), density_shift + 3 * np.log10(paper.h)
@@ -277,13 +295,13 @@ def _li_white(paper: Publication, target: Target) -> MassFunction:
     )
 
 
-def _baldry(paper: Publication, target: Target) -> MassFunction:
+def _baldry(paper: Publication, target: Conversion) -> MassFunction:
     mass_shift, density_shift = paper.shifts(*paper.z_range, target)
     first, second = np.log10([3.96e-3, 0.79e-3]) + density_shift
     return DoubleSchechter(10.66 + mass_shift, first, -0.35, second, -1.47, **paper.labels(target))
 
 
-def _leja(paper: Publication, target: Target) -> MassFunction:
+def _leja(paper: Publication, target: Conversion) -> MassFunction:
     anchors = np.array([0.2, 1.6, 3.0])
     mass_shift, density_shift = paper.shifts(anchors, anchors, target)
 
@@ -332,5 +350,5 @@ PUBLICATIONS = {
     "davidzon17": Publication(
         "Davidzon et al. 2017, A&A 605, A70", "true", (0.2, 5.5), (8.6, 12.0), _DAVIDZON
     ),
-    "weaver23": Publication("Weaver et al. 2023, A&A 677, A184", "true", (0.2, 7.5), (8.1, 12.0), _WEAVER),
+    "weaver23": Publication("Weaver et al. 2023, A&A 677, A184", "true", (0.2, 7.5), (8.1, 12.0), _weaver),
 }

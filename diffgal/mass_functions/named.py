@@ -6,7 +6,7 @@ from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, known_name
 from diffgal.mass_functions import rp25
 from diffgal.mass_functions.base import MassFunction
-from diffgal.mass_functions.literature import PUBLICATIONS, Target
+from diffgal.mass_functions.literature import PUBLICATIONS, Conversion
 from diffgal.numerics.arrays import is_traced
 
 
@@ -16,7 +16,7 @@ def gsmf_names() -> tuple[str, ...]:
 
 
 @functools.lru_cache(maxsize=64)
-def _from_literature(name: str, target: Target) -> MassFunction:
+def _from_literature(name: str, target: Conversion) -> MassFunction:
     return PUBLICATIONS[name].build(PUBLICATIONS[name], target)
 
 

@@ -138,6 +138,14 @@ def test_the_bundle_meets_independent_copies(name, shared_data):
     assert bundled.log_mstar.min() > other.log_mstar.min() - tolerance  # No lower limit came in.
 
 
+def test_the_bundles_last_perez_gonzalez_shell_is_emerges(shared_data):
+    lines = (shared_data / "gsmf/as-published/Compilations/emerge/smf.dat").read_text().splitlines()
+    start = len(lines) - lines[::-1].index("# 6 3.00 3.50 0.24 0.7 Perez-Gonzalez 2008")
+    _, log_phi, upper, *_ = np.loadtxt(lines[start : start + 6]).T
+    data = read_gsmf("PerezGonzalez2008")
+    np.testing.assert_allclose(data[(data.z_min == 3) & (data.z_max == 3.5)].log_phi_err_hi, upper - log_phi)
+
+
 def test_a_survey_is_not_counted_twice(shared_data):
     data = read_gsmf(["default", shared_data / "gsmf" / "tomczak2014.ecsv"])
     assert (data.survey == "Tomczak2014").sum() == 92 + 92 + 80

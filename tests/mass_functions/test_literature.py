@@ -136,6 +136,16 @@ def test_each_bin_follows_its_papers_points(name, file, population, shared_data)
         assert abs(np.median(miss[rows])) < allowed, shell
 
 
+def test_weavers_fits_are_flagged_where_they_fall_under_its_points(shared_data):
+    table = Table.read(shared_data / "gsmf" / "weaver2023.ecsv")
+    table = table[(table["population"] == "all") & (table["z_min"] >= 3) & ~table["upper_limit"]]
+    log_m, z = np.array(table["log_mstar"]), np.array(table["z_min"] + table["z_max"]) / 2
+    gsmf = published("weaver23")
+    flagged = np.asarray(gsmf.extrapolated(log_m, z))
+    assert flagged[np.array(table["log_phi"]) - np.asarray(gsmf.log_phi(log_m, z)) > 0.6].all()
+    assert not flagged[(log_m > 10) & (log_m < 10.7)].any()
+
+
 def test_parts_are_attributes_and_do_not_collapse():
     gsmf = published("tomczak14")
     # The paper's points at 2.5 < z < 3, and the total far below the mass limit.

@@ -24,6 +24,7 @@ from diffgal.io.formats.text_tables import (
 
 _BLOCK_CHARACTERS = 2**23
 _MOST_LINES_IN_A_CELL = 1000
+_TOTALS = "(?i)(grand )?(totals?|sum|mean|average):?"
 
 
 @dataclass
@@ -47,6 +48,10 @@ class TextRows:
             while len(held) > rows:
                 yield held[:rows]
                 held = held[rows:]
+        # A spreadsheet's last line may be its totals, which could pass for a galaxy.
+        last = [column[-1].as_py() or "" for column in held.columns] if len(held) else [""]
+        if re.fullmatch(_TOTALS, last[0]) and pc.index(held[0], last[0]).as_py() == len(held) - 1 > 0:
+            held, self.passed = held[:-1], [*self.passed, self.dialect.separator.join(last)]
         yield held
 
     def _table(self, rows: list[list[str]]) -> pa.Table:

@@ -93,7 +93,7 @@ def _are_units(cells: Sequence[str], ruled: bool) -> bool:
     """Whether a line below the names gives their units. VizieR's, which has a rule under it, may hold any."""
     others = rf"{_BRACKETED}|-*|mag|deg|arc(sec|min)|\w?Jy|\w?yr|km/s|log(10)?"
     known = [bool(re.fullmatch(others, cell) or UNIT_WORDS.search(plain_text(cell))) for cell in cells]
-    return all(known) or (ruled and any(known))
+    return any(known) if ruled else known[0] and 2 * sum(known) > len(known)
 
 
 def _numbered_names(comments: Sequence[str], width: int) -> tuple[list[str], list[str]]:
