@@ -17,6 +17,7 @@ _FIGURES = ".png, .pdf or .svg"
 
 
 @reading.with_options
+@adding.with_options
 def command(
     sources: reading.Sources = None,
     output: Annotated[
@@ -35,11 +36,6 @@ def command(
     plot_scatter: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw both widths against redshift.")
     ] = None,
-    sigma_ran: adding.SigmaRanOption = None,
-    mass_pairs: adding.MassPairsOption = None,
-    lensing: adding.LensingOption = None,
-    bias: adding.BiasOption = None,
-    term_set: adding.TermSetOption = None,
     model: modelling.ModelOption = None,
     form: modelling.FormOption = None,
     kernel: modelling.KernelOption = None,
@@ -85,8 +81,8 @@ def command(
     figures = [(path, make) for path, make in wanted if path]
     check_outputs((output, POSTERIOR_SUFFIXES), *((path, FIGURE_SUFFIXES) for path, _ in figures))
     given, errors = modelling.gather_priors(priors, prior), ErrorModel(floor=floor)
+    terms = adding.pop_terms(options, model)
     data = reading.read_sources(sources, **options)
-    terms = adding.terms_from_options(sigma_ran, mass_pairs, lensing, bias, term_set)
     leads = jax.process_index() == 0
     checkpoint = output and output_path(f"{output}.checkpoint.npz")
     if checkpoint is None:

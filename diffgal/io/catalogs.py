@@ -273,11 +273,15 @@ class _Reader:
     def redshift_candidates(self, table: Columns) -> list[str]:
         """A plain `z` is preferred to `z_phot` and its like, unless it is a metallicity or a magnitude."""
         found, plain = table.matching(REDSHIFT_NAMES), table.matching("z|redshift")
+        if plain == ["Z"] and (
+            rivals := [name for name in table.matching("z.*|.*redshift.*") if name.islower()]
+        ):
+            return plain + rivals
         if self.z_column is not None or len(plain) != 1 or len(found) == 1:
             return sorted(found, key=lambda name: name not in plain)
         z, others = table.numbers(plain[0]), [name for name in found if name not in plain]
         gaps = [_gap(z, other) for other in map(table.numbers, others)]
-        return plain if min((gap for gap in gaps if gap is not None), default=0) < 0.3 else plain + others
+        return plain if min((gap for gap in gaps if gap is not None), default=0) < 0.15 else plain + others
 
     def choose_scale(self, table: Columns, z: np.ndarray) -> MassScale | None:
         z_name, mass, stated = self.settings["z_column"], self.settings["mass_column"], self.settings.get

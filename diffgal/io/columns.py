@@ -39,25 +39,32 @@ _ERROR_NAMES = {
         f"({_LOW}|l)(68|bound)|68({_LOW})|([pq]|perc|percentile)?16(0|th)?|inf",
         f"({_HIGH}|u)(68|bound)|68({_HIGH})|([pq]|perc|percentile)?84(0|th)?|sup",
     ],
-    "either": [_LOW, _HIGH],
+    "either": [f"{_LOW}|l", f"{_HIGH}|u"],
 }
 _LOOKS_LIKE_AN_ERROR = rf"err|unc|sig|std|^[ed]$|(16|84|68|95|{_LOW}|{_HIGH}|inf|sup)$|^[lu](\d+|$)"
 _FLAGS = {"true|t|yes|y|1(\\.0*)?": 1.0, "false|f|no|n|0(\\.0*)?": 0.0}
 
-_WITH_H = r"(?<![a-zA-Z])h(?:_?100)?(?!_?70)(?:inv| ?(?:\^|\*\*)?\(?-?[123]\)?)?"
-# What shows, in a sentence, that a quantity has a factor or an h in its unit.
+_H = r"(?<![a-zA-Z])h(?:_?100)?"
+_NO_LIMIT = "".join(f"(?<!{word})(?<!{word} )" for word in "[<>≥≤] above below than over under".split())  # noqa: SIM905
+# Words that may give a quantity's unit a factor or an h, and what the sentence must be about.
 _HINTS = {
-    "solMass": (
-        rf"(?:\b(?:in|units? of)|[x×/(\[:=]) ?{POWER_OF_TEN}\+?(?:[3-9]|1[0-3])\b(?!\.\d)"
-        rf"|^\W*{POWER_OF_TEN}\+?\d+ ?{SUN}|(?i:billions|millions) of",
-        rf"(?:{SUN}|M_?(?:star|\*)) ?[/. ] ?{_WITH_H}(?![a-zA-Z]| ?=)|{_WITH_H}[ .]?{SUN}|hinv",
+    ("solMass", "factor"): (
+        rf"{_NO_LIMIT}{POWER_OF_TEN}\+?0?([3-9]|1[0-3])(?![\d.]\d)|[bm]illions|UnitMass",
+        "",
     ),
-    "Mpc-3": (
-        rf"{POWER_OF_TEN}-\d|[x×*] ?{POWER_OF_TEN}\+?[1-7]\b|{POWER_OF_TEN}\+?[1-7][ x*]*(?i:phi|Mpc)|d ?ln",
-        rf"Mpc ?/ ?{_WITH_H}\)|{_WITH_H}[ ./]{{1,3}}(?:dex/)?c?Mpc|Mpc\S* {_WITH_H}(?![a-zA-Z]| ?=)",
+    ("solMass", "h"): (
+        rf"((?<!pc)/ ?{_H}(?!\w| ?=)|{_H} ?(\^|\*\*)?\(?-?[12]\b|hinv)(?!\)? ?c?[Mk]pc)",
+        rf"mass|mstar|M_?\*|{SUN}",
+    ),
+    ("Mpc-3", "factor"): (
+        rf"{POWER_OF_TEN}(-\d|\+?0?[1-6]\b)|(units of|[x×*]) ?(0\.0*1|10+)\b|d ?ln",
+        "phi|φ|densit|Mpc|unit|value|scale|factor|multipl",
+    ),
+    ("Mpc-3", "h"): (
+        rf"Mpc ?/ ?{_H}\) ?\^?-?3|{_H} ?(\^|\*\*)?\(?-?3|\({_H}\^?-1 ?Mpc\)",
+        "phi|φ|densit|unit|volume",
     ),
 }
-_TOPICS = {"solMass": rf"(?i)mass|mstar|\bM_?\*|unit|{SUN}", "Mpc-3": r"(?i)phi|φ|densit|Mpc|unit|value"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,14 @@ class Columns:
 
     @cached_property
     def statements(self) -> Statements:
-        return Statements(self.chunk.header["meta"], self.chunk.remarks, self.where)
+        """A column of IMFs or of one cosmology says as much as a key would."""
+        meta = dict(self.chunk.header["meta"])
+        for name in self.matching("imf|h0?|omegam"):
+            cells = pc.unique(self.texts(name))[:3].to_pylist()
+            if name not in "hH" or (len(cells) == 1 and re.fullmatch(r"0?\.[4-9]\d*|1(\.0*)?", cells[0])):
+                meta |= {f"column {name} {number}": {name: cell} for number, cell in enumerate(cells)}
+        among_rows = self.chunk.untyped or self.chunk.text is not None
+        return Statements(meta, self.chunk.remarks, among_rows, self.where, self.notes)
 
     def named(self, column: str | int) -> str:
         """The name that one in any letter case, or a position from 1, stands for. `name[1]` is an element."""
@@ -220,10 +234,11 @@ class Columns:
 
     def hint(self, name: str, wanted: str, about: str) -> str | None:
         """Any words in the header that give this quantity's unit a "factor", or an "h"."""
-        pattern = _HINTS[wanted][about == "h"]
-        own = [plain_text(text) for text in (name, self._label(name, "description"))]
-        others = (line for line in self.statements.clauses() if re.search(_TOPICS[wanted], line))
-        lines = (*own, *(line for line in others if not re.search("(?i)halo|lumin|sfr|gas", line)))
+        pattern, topic = _HINTS[wanted, about]
+        lines = [plain_text(text) for text in (name, self._label(name, "description"))]
+        for line in self.statements.clauses():
+            elsewhere = re.search("(?i)halo|lumin|sfr|gas", line) and not re.search("(?i)stellar|mstar", line)
+            lines += [line] if re.search(topic, line, re.IGNORECASE) and not elsewhere else []
         return next((line[:90] for line in lines if re.search(pattern, line)), None)
 
     def to_physical(

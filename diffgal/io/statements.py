@@ -39,7 +39,7 @@ _ANY_IMF = "|".join([*IMF_MASS_FACTORS, "top-heavy"])
 # A clause that says nothing but the IMF's name, as opposed to one that names it in passing.
 _IMF_CLAUSE = re.compile(
     r"(?i)\W*(?:(?:all|the|stellar|masses|we|assum\w+|adopt\w*|us\w+|are|for|in|with|an?|imf|is|of)\W+)*"
-    rf"({_ANY_IMF})(?:\W|\d|et al|imf|initial mass function|is|used|assumed|adopted|throughout)*"
+    rf"({_ANY_IMF})(?:\W|\d|et al|imf|initial mass function|is|used|assumed|adopted|from \d.*)*"
 )
 _IN_PASSING = re.compile(
     r"(?i)conver[ts]|scaled|correct|shift(?<!redshift)|instead|\bnot\b|multipl|divid|origin"
@@ -52,8 +52,8 @@ def number_within(low: float, high: float) -> Callable[[Any], float]:
 
     def convert(value: Any) -> float:
         try:
-            number = float(value.replace(",", ".") if isinstance(value, str) else value)
-        except (TypeError, ValueError):
+            number = float(re.sub(r"^10(\^|\*\*)", "1e", str(value)).replace(",", "."))
+        except ValueError:
             number = np.nan
         if not low <= number <= high:
             raise InputError(f"{value!r} is not a number from {low:g} to {high:g}")
@@ -127,10 +127,16 @@ def _cosmology_number(key: str, value: Any) -> Any:
 
 
 class Statements:
-    """A table's metadata and comments, by key and as lines of text."""
+    """A table's metadata and comments, by key and as lines of text.
 
-    def __init__(self, meta: Mapping[str, Any], remarks: Sequence[str], where: str) -> None:
-        self.where = where
+    `among_rows` is whether the `remarks` came below the first row, and so may speak for some rows only.
+    """
+
+    def __init__(
+        self, meta: Mapping[str, Any], remarks: Sequence[str], among_rows: bool, where: str, notes: list[str]
+    ) -> None:
+        self.where, self.notes = where, notes
+        self.late = [value for line in remarks for _, value in _pairs(line)] if among_rows else []
         self.keyed: dict[str, list[Any]] = {}
         self.lines = list(remarks)
         entries = []
@@ -158,12 +164,17 @@ class Statements:
             found = [read(_cosmology_number(key, value) if key in _IN_PROSE else value) for value in values]
         except InputError as error:
             if remedy is None:
+                self.notes.append(f"its own {key} ({values[0]}) can't be read, so the one given is used")
                 return None
             raise InputError(f"{self.where}: {key}: {error}; {remedy}") from None
         if other := [value for value in found if not agree(value, found[0])]:
             raise InputError(
                 f"{self.where} gives {key} as both {found[0]} and {other[0]}; correct it, or if it changes "
                 "from block to block, put each block in a file of its own"
+            )
+        if found and remedy and len(values) <= self.late.count(values[0]):
+            raise InputError(
+                f"{self.where} gives {key} only among its rows; move that line above, or {remedy}"
             )
         return found[0] if found else self._from_prose(key, read, remedy)
 
@@ -187,11 +198,10 @@ class Statements:
 def _mentions(key: str, line: str) -> Iterator[Any]:
     """The values of a fact that a line of prose gives: None or False for one that is only touched on."""
     if key == "imf":
-        for clause in re.split(
-            r"[,;:=]|\.(?= [A-Za-z])|\band\b", re.sub(r"(?i)imf[^,;]* from [\d.]+-", "imf;", line)
-        ):
+        on_topic = re.search(r"(?i)imf|mass|mstar|M_?\*", line) and not re.search("(?i)sfr", line)
+        for clause in re.split(r"[,;:=]|\.(?= [A-Za-z])|\band\b", line):
             if named := re.search(f"(?i){_ANY_IMF}", clause):
-                yield named[0].title() if _IMF_CLAUSE.fullmatch(clause) else False
+                yield named[0].title() if on_topic and _IMF_CLAUSE.fullmatch(clause) else False
     elif key in _IN_PROSE:
         numbers = [_cosmology_number(key, m[1] or m[2]) for m in re.finditer(_IN_PROSE[key], line)]
         if not numbers and re.search(r"(?i)cosmology\W+737|737 cosmology", line):
@@ -201,5 +211,5 @@ def _mentions(key: str, line: str) -> Iterator[Any]:
 
             cosmo = getattr(realizations, named[1].upper().replace("LANCK", "lanck") + named[2], None)
             numbers = [cosmo and round(float(cosmo.h if key == "h" else cosmo.Om0), 6)]
-        vague = key == "h" and re.search(r"(?i)\bcosmology\b(?!\W*(none|null|unknown))", line)
+        vague = key == "h" and re.search(r"\b([Cc]osmology|H_?0)\b(?!\W*(?i:none|null|unknown|nan))", line)
         yield from numbers or [None] * bool(vague)

@@ -6,6 +6,7 @@ from typing import Any
 
 from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, known_name
+from diffgal.model import resolve
 
 # Each term's module in inference/terms, which has its `read_term(fields, cosmo)`; its option; and its help.
 TERMS = {
@@ -23,6 +24,7 @@ def read_terms(
     bias: Any = None,
     cosmo: Cosmology | None = None,
     *,
+    model: Any = None,
     settings: Mapping[str, Any] | None = None,
     missing: Any = None,
     note: Callable[[str], None] = lambda line: None,
@@ -31,7 +33,7 @@ def read_terms(
     """One `Term` for each table given: a path, or whatever else `read_table` reads.
 
     Args:
-        cosmo: The cosmology to convert masses to.
+        cosmo, model: The cosmology to convert masses to, or the model that has it.
         settings: What a table leaves out or names otherwise, as a value or a column's name:
             `{"lensing.z": 0.15, "mass_pairs.log_mstar_2": "lmass_b"}`.
         missing: Numbers that mean no value, besides -99, -999 and their like.
@@ -49,11 +51,12 @@ def read_terms(
         if (name := known_name(name, TERMS, "term")) not in sources:
             raise InputError(f"the setting {setting} has no table; give a {name} table too")
         by_term[name][key] = value
+    cosmo = resolve(model, cosmo=cosmo).model.cosmo if model is not None and sources else as_cosmology(cosmo)
     terms = []
     for name, source in sources.items():
         fields = Fields(source, name, by_term[name], checked({"missing": missing}, FACTS).get("missing", []))
         read = pkgutil.resolve_name(f"diffgal.inference.terms.{TERMS[name][0]}:read_term")
-        terms.append(read(fields, as_cosmology(cosmo)))
+        terms.append(read(fields, cosmo))
         fields.require_all_used()
         for line in fields.notes:
             note(f"{fields.where}: {line}")

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import diffgal as dg
-from diffgal.cli.term_options import terms_from_options
 from diffgal.io.term_tables import read_terms
 
 HEADER = "# z: 0.2\n# imf: Salpeter\n# h: 0.7\n# omega_m: 0.307\n# definition: M200c\n# halo_unit: Msun\n"
@@ -68,10 +67,15 @@ def test_what_is_unclear_is_refused_by_name(read, term, text, message):
     ("setting", "message"),
     [("lensing.zz=1", "unknown lensing setting"), ("bias.h=0.7", "has no table"), ("z=1", "TERM.KEY=VALUE")],
 )
-def test_a_stray_setting_is_refused(tmp_path, setting, message):
+def test_a_stray_setting_is_refused(cli, tmp_path, setting, message):
+    (tmp_path / "table.csv").write_text(LENSING)
+    assert message in cli("infer", "--lensing", "table.csv", "--term-set", setting).err
+
+
+def test_masses_go_to_the_models_cosmology(tmp_path):
     (path := tmp_path / "table.csv").write_text(LENSING)
-    with pytest.raises(dg.InputError, match=message):
-        terms_from_options(lensing=path, term_set=[setting])
+    (term,) = read_terms(lensing=path, model=dg.Model(cosmo=dg.Cosmology(h=0.7)))
+    np.testing.assert_allclose(term.log_mhalo, [12.3, 13.0])
 
 
 @given(st.integers(0, 10**6))

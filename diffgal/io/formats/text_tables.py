@@ -91,7 +91,7 @@ def _count_names(cells: Sequence[str]) -> int:
 
 def _are_units(cells: Sequence[str], ruled: bool) -> bool:
     """Whether a line below the names gives their units. VizieR's, which has a rule under it, may hold any."""
-    others = rf"{_BRACKETED}|-*|mag|deg|arc(sec|min)|\w?Jy|\w?yr|km/s|log(10)?"
+    others = rf"{_BRACKETED}|-?|mag|deg|arc(sec|min)|\w?Jy|\w?yr|km/s|log(10)?"
     known = [bool(re.fullmatch(others, cell) or UNIT_WORDS.search(plain_text(cell))) for cell in cells]
     return any(known) if ruled else known[0] and 2 * sum(known) > len(known)
 
@@ -140,7 +140,9 @@ def _try_separator(lines: Sequence[str], separator: str) -> tuple[tuple[int, boo
     rows = {index: split(line, separator) for index, line in enumerate(lines) if is_content(line)}
     # A spreadsheet quotes the comments above a table; below its top, quoted text is a cell.
     rows = dict(dropwhile(lambda row: row[1][0].startswith("# "), rows.items()))
-    counts = {index: count_numbers(cells) for index, cells in rows.items()}
+    # A row such as ",,1e-3,1e-3" gives units.
+    factors = [i for i, cells in rows.items() if re.fullmatch(r"( (1e[-+]?\d+)?)+", " ".join(cells))]
+    counts = {index: count_numbers(cells) * (index not in factors) for index, cells in rows.items()}
     widths: Counter[int] = Counter()
     for index, count in counts.items():
         widths[len(rows[index])] += count

@@ -1,5 +1,7 @@
 """Read a mass function's densities and their errors, as log10 Mpc^-3 dex^-1."""
 
+import re
+
 import numpy as np
 
 from diffgal.errors import InputError, keyword
@@ -44,14 +46,19 @@ def log_densities(roles: RoleColumns, volume: np.ndarray, width: np.ndarray) -> 
             roles.lack("densities (log_phi, phi, or count with volume)")
         return np.log10(roles["count"] / (volume * width))
     values, scale = roles[role], _scale(roles, role)
+    for line in () if role in roles.told else roles.table.statements.clauses():
+        if re.search(r"(?i)cumulative (number|densit|stellar|mass|g?smf)|(\bn|phi) ?\(>", line):
+            remedy = f"if {roles.names[role]!r} is per dex, give {roles.recast(role, role)}"
+            raise InputError(
+                f"{roles.where} says {line[:90]!r}, but a cumulative function can't be fitted; {remedy}"
+            )
     if role == "log_phi":
         # 0 is a way to write none, where the rest are far below it.
-        values = np.where(
-            (values == 0) & (values[values != 0] < -0.5).any() & ~(np.abs(values[values != 0]) < 0.5).any(),
-            np.nan,
-            values,
+        rest = values[np.isfinite(values) & (values != 0)]
+        none = ((values == 0) & (len(rest) > 0) & (rest < -0.5).all()) | (
+            (values < -15) & np.isfinite(values)
         )
-        log_phi = np.where(values < -30, np.where(np.isinf(values), values, np.nan), values + np.log10(scale))
+        log_phi = np.where(none, np.nan, values + np.log10(scale))
         linear = f"and none is negative; if it is not a logarithm, give {roles.recast(role, 'phi')}"
         roles.refuse((log_phi >= 0) & ~(log_phi < 0).any(), role, linear)
     else:

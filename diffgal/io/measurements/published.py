@@ -23,7 +23,8 @@ _REQUIRED = {
 }
 _Z = r"(\d+\.?\d*)"
 _REDSHIFT = (
-    rf"(?i){_Z} ?[<≤]=? ?z ?[<≤]=? ?{_Z}|\b(?:z|redshift) ?[=:~≈] ?[\[(]?{_Z}(?: ?(?:,|-|to) ?{_Z})?[\])]?"
+    rf"(?i){_Z} ?[<≤]=? ?z ?[<≤]=? ?{_Z}"
+    rf"|\b(?:z ?[=:~≈]|redshifts? ?[=:~≈]?) ?[\[(]?{_Z}(?: ?(?:,|-|to) ?{_Z})?[\])]?"
 )
 
 
@@ -37,6 +38,10 @@ def _check_spelling(statements: Statements) -> None:
             )
 
 
+def _by_block(key: str) -> str:
+    return f"add that column, or give each block a [[part]] with its own rows and {key} in a layout"
+
+
 def _shell(table: Columns, layout: TableLayout, given: Any) -> tuple[float, float] | None:
     """The redshifts that the header gives for all the rows, if it gives any."""
     statements, ends = table.statements, r"(?i)\bz_?(low?|min|hi(gh)?|max) ?[:=]"
@@ -44,8 +49,7 @@ def _shell(table: Columns, layout: TableLayout, given: Any) -> tuple[float, floa
     later = [line for line in table.chunk.remarks if re.search(_REDSHIFT, line) or re.search(ends, line)]
     if later and table.chunk.untyped and "rows" not in layout:
         raise InputError(
-            f"{table.where} changes its redshift among its rows ({later[0][:60]!r}); add a column z, or give "
-            f"each block a [[part]] with its own rows and redshift in a {keyword('layout')} file"
+            f"{table.where} changes its redshift among its rows ({later[0][:60]!r}); {_by_block('redshift')}"
         )
     if "redshift" in layout:
         return None
@@ -89,6 +93,15 @@ def settle(table: Columns, layout: TableLayout, options: TableLayout) -> tuple[T
     by_row = {"z", "z_min", "z_range"} & columns.keys() or table.matching("z|redshift|z(min|low?|bin|range)")
     if not by_row and (shell := _shell(table, layout, options.get("redshift"))):
         own["redshift"] = shell
+    titles = (line for line in table.chunk.remarks if re.search("(?i)quiescent|passive|star.?forming", line))
+    if (
+        table.chunk.untyped
+        and not ("rows" in layout or table.alike("population"))
+        and (title := next(titles, None))
+    ):
+        raise InputError(
+            f"{table.where} changes its population among its rows ({title[:60]!r}); {_by_block('population')}"
+        )
     if "missing" in options:
         own["missing"] = sorted({*own.get("missing", ()), *options["missing"]})
     shared = options.keys() & own.keys() - {"columns", "missing"}

@@ -255,7 +255,7 @@ class _Reading:
                     f"or to override the file's metadata set it in a {keyword('layout')} file"
                 )
             self.notes[f"its own {key} is used, not {option}"] = list(tables)
-        if idle := sorted(self.options.keys() - self.applied):
+        if idle := sorted(self.options.keys() - self.applied - {"missing"}):
             self.notes["not used, since no table needed it"] = [keyword(key) for key in idle]
 
     def result(self) -> Measurements:
