@@ -228,7 +228,8 @@ class Columns:
             return replace(own, base=u.Unit(factor))
         # A number alone gives the factor, and leaves the rest of the unit as it is.
         h = told.h if told.base.bases else own.h
-        if not np.isclose(factor, [1, told_factor], atol=0).any() or own.h not in (0, h):
+        # "phi x 10^3" is in units of 1e-3.
+        if not np.isclose(factor, [1, told_factor, 1 / told_factor], atol=0).any() or own.h not in (0, h):
             raise InputError(f"{self.where}: column {name!r} is in {stated}, which {given} contradicts")
         return Unit(u.Unit(told_factor), h, own.log or told.log)
 

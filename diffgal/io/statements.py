@@ -174,7 +174,7 @@ class Statements:
             )
         if found and remedy and len(values) <= self.late.count(values[0]):
             raise InputError(
-                f"{self.where} gives {key} only among its rows; move that line above, or {remedy}"
+                f"{self.where} gives {key} only among its rows; move it above them, or split the file there"
             )
         return found[0] if found else self._from_prose(key, read, remedy)
 

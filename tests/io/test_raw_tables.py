@@ -40,6 +40,7 @@ def saved(folder, text, name="t.txt"):
         "id,z,m\n,-,[Msun]\n1,0.5,9.5\n2,1.25,10.125\n3,2,-99",
         'Table 1,,\n"# a, b",,\nid, z, m\n1, 0.5, 9.5\n2, 1.25, 10.125\nid, z, m\n3, 2.0, -99\n',
         "# three small galaxies\n#id\t\tz\tm\n1\t\t0.5\t9.5\n# 9 9 9\n2\t\t1.25\t10.125\n3\t\t2e0\t-99\n",
+        "\n" * 60 + "id,z,m\n1,0.5,9.5\n2,1.25,10.125\n3,2,-99",
         "id\tz\tm\n1\t0,5\t9,5\n2\t1,25\t10,125\n3\t2\t-99\n",
     ],
 )

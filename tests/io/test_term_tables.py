@@ -108,5 +108,9 @@ def test_the_published_tables(shared_data):
     raw = Table.read(folder / "mandelbaum2016.tsv", format="ascii.tab", comment="#")
     red, blue = np.reshape(raw["logM200m_hinv"] - np.log10(0.678), (2, 7))
     assert ((blue < lensing.log_mhalo) & (lensing.log_mhalo < red)).all()
+    (other,) = read_terms(
+        lensing=folder / "mandelbaum2016.tsv", settings={"lensing.log_mstar": "logMs_eff_MPA"}
+    )
+    assert ((other.log_mstar - lensing.log_mstar > 0.05) & (other.log_mstar - lensing.log_mstar < 0.12)).all()
     assert (len(bias.bias), bias.redshifts.max()) == (50, 7.0)
     assert all(any(word in note for note in notes) for word in ("z = 0.1", "red_fraction", "left out 3 rows"))

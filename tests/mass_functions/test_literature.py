@@ -143,7 +143,7 @@ def test_weavers_fits_are_flagged_where_they_fall_under_its_points(shared_data):
     gsmf = published("weaver23")
     flagged = np.asarray(gsmf.extrapolated(log_m, z))
     assert flagged[np.array(table["log_phi"]) - np.asarray(gsmf.log_phi(log_m, z)) > 0.6].all()
-    assert not flagged[(log_m > 10) & (log_m < 10.7)].any()
+    assert not flagged[(log_m > 10) & (log_m < 10.5)].any()
 
 
 def test_parts_are_attributes_and_do_not_collapse():

@@ -174,7 +174,7 @@ def _text(file: IO[bytes], path: Path, chunking: Chunking) -> Iterator[Chunk]:
         return _delimited(text, head, path, chunking, *_ecsv_dialect(head, path))
     readme = [] if re.search(_CDS_TITLE, start) else _readme_lines(path)
     is_cds = readme or re.search(_CDS_TITLE, start)
-    if is_cds or re.match(r"(\\.*\n|\s*\n)*(\|.*\|\s*\n)+ ", start):
+    if is_cds or re.match(r"(\\.*\n| *\n)*(\|.*\| *\n)+ ", start):
         with binary.quietly():
             table = Table.read(
                 readme + head + text.readlines(), format="ascii.cds" if is_cds else "ascii.ipac"
