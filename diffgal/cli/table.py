@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from diffgal.cli import table_options as reading
-from diffgal.cli.common import PlotOption, check_plot, draw, option, say
+from diffgal.cli.common import PlotOption, check_plot, draw, option, say, wrote
 from diffgal.io.formats.atomic import check_output
 from diffgal.io.formats.suffixes import TABLE_SUFFIXES
 from diffgal.text import printable
@@ -41,7 +41,7 @@ def command(
         say(line)
     if output:
         write_table(as_table(data), output)
-        say(f"wrote {len(data)} rows to {output}")
+        wrote(f"wrote {len(data)} rows to {output}")
     else:
         print(*_lines(data), sep="\n")
     if plot:
