@@ -141,6 +141,15 @@ def test_tnull_is_a_stored_value_that_no_cell_has(tmp_path, dtype, end):
     stored = {"B": "u1", "I": ">i2", "J": ">i4", "K": ">i8"}[header["TFORM1"]]
     raw = np.fromfile(tmp_path / "t.fits", stored, 3, offset=start).tolist()
     assert [None if n == header["TNULL1"] else n + header.get("TZERO1", 0) for n in raw] == [value, None, 0]
+    assert read_table(tmp_path / "t.fits")["n"].tolist() == [value, None, 0]
+
+
+@pytest.mark.parametrize("suffix", CATALOG_SUFFIXES)
+def test_unsigned_integers_keep_their_type(tmp_path, suffix):
+    table = Table({dtype: np.array([0, np.iinfo(dtype).max], dtype) for dtype in ("u1", "u2", "u4", "u8")})
+    write_table(table, tmp_path / f"t{suffix}")
+    read = read_table(tmp_path / f"t{suffix}")
+    assert read.dtype == table.dtype and (read == table).all()
 
 
 def test_fits_drops_the_checksums_of_its_source(tmp_path):

@@ -74,6 +74,11 @@ def fits_chunks(file: IO[bytes], path: Path, part: Part, chunking: Chunking) -> 
     named = {hdu.name.lower(): index for index, hdu in tables.items()}
     hdu = tables[_pick(list(tables), named.get(str(part).lower(), part), path)]
     header, offset = hdu.header.copy(), hdu.fileinfo()["datLoc"]
+    for number in range(1, header["TFIELDS"] + 1):
+        # The standard's TNULL is a stored value, but astropy compares it after an unsigned type's offset.
+        zero = header.get(f"TZERO{number}")
+        if zero in (2**15, 2**31, 2**63) and header.get(f"TNULL{number}") in (-int(zero), int(zero) - 1):
+            header[f"TNULL{number}"] += int(zero)
     # Rows that point into a heap can't be read apart from it.
     for start, stop in (WHOLE if header["PCOUNT"] else chunking).spans(header["NAXIS2"], header["TFIELDS"]):
         header["NAXIS2"] = stop - start
@@ -82,8 +87,8 @@ def fits_chunks(file: IO[bytes], path: Path, part: Part, chunking: Chunking) -> 
         if len(data := file.read(size)) < size:
             raise EOFError("it ends early")
         with quietly():
-            piece = type(hdu).fromstring(b"".join([header.tostring().encode(), data, bytes(-size % 2880)]))
-            table = Table(Table.read(piece, mask_invalid=False), copy=False)
+            image = b"".join([header.tostring().encode(), data, bytes(-size % 2880)])
+            table = Table(Table.read(type(hdu).fromstring(image, uint=True), mask_invalid=False), copy=False)
         for number, column in enumerate(table.itercols(), 1):
             comment = header.comments[f"TTYPE{number}"] if f"TTYPE{number}" in header else None
             column.info.description = column.info.description or header.get(f"TCOMM{number}", comment) or None
