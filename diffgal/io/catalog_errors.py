@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.columns import Columns, ErrorColumns
+from diffgal.io.column_units import unit_of
+from diffgal.io.columns import Columns
+from diffgal.io.error_columns import ErrorColumns
 from diffgal.io.masses import MassScale
 
 KEYWORDS = {"offsets": "error_columns", "either": "error_columns", "bounds": "interval_columns"}
@@ -52,7 +54,7 @@ def mass_errors(
     if not (rows := np.isfinite(low + high + log_mass) & (high > 0)).any():
         return None
     low, high, log_mass = low[rows], high[rows], log_mass[rows]
-    unit = table.unit(errors.high, "solMass", None, keyword("error_columns", "none"))
+    unit = unit_of(table, errors.high, "solMass", None, keyword("error_columns", "none"))
     factor = unit.base.scale * (h or 1) ** unit.h if unit.base.scale != 1 or unit.h else mass.factor
     # Errors of a millionth of the mass can only be in dex.
     tiny = np.median(high * factor / 10**log_mass) < 1e-6

@@ -11,7 +11,9 @@ from astropy.table import Table
 from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, keyword, known_name
 from diffgal.io.catalog_errors import KEYWORDS, MassErrors, mass_errors, naming
-from diffgal.io.columns import MASS_NAMES, MASS_STEMS, REDSHIFT_NAMES, Columns, ErrorColumns
+from diffgal.io.column_units import stated_factor
+from diffgal.io.columns import MASS_NAMES, MASS_STEMS, REDSHIFT_NAMES, Columns
+from diffgal.io.error_columns import ErrorColumns, error_like, find_errors
 from diffgal.io.formats.chunks import WHOLE, Chunk, Chunking
 from diffgal.io.formats.raw_tables import read_chunks, source_name
 from diffgal.io.formats.units import parse_heading
@@ -173,9 +175,7 @@ class _Reader:
     def __post_init__(self) -> None:
         self.given = checked({key: getattr(self, key) for key in FACTS}, FACTS)
         self.markers, self.wanted = MissingValues(), as_cosmology(self.cosmo)
-        self.is_log = (
-            self.mass_scale and known_name(self.mass_scale, ("log", "linear"), "mass scale") == "log"
-        )
+        self.mass_scale = self.mass_scale and known_name(self.mass_scale, ("log", "linear"), "mass scale")
         self.offsets, self.ends = items(self.error_columns or []), items(self.interval_columns or [])
         if (self.offsets and self.ends) or len(self.offsets) > 2 or len(self.ends) not in (0, 2):
             raise InputError(
@@ -273,9 +273,8 @@ class _Reader:
     def redshift_candidates(self, table: Columns) -> list[str]:
         """A plain `z` is preferred to `z_phot` and its like, unless it is a metallicity or a magnitude."""
         found, plain = table.matching(REDSHIFT_NAMES), table.matching("z|redshift")
-        if plain == ["Z"] and (
-            rivals := [name for name in table.matching("z.*|.*redshift.*") if name.islower()]
-        ):
+        rivals = [name for name in table.matching("z.*|.*redshift.*") if name.islower()]
+        if plain == ["Z"] and rivals:
             return plain + rivals
         if self.z_column is not None or len(plain) != 1 or len(found) == 1:
             return sorted(found, key=lambda name: name not in plain)
@@ -290,8 +289,8 @@ class _Reader:
             keyword("mass_scale", "log"),
             keyword("mass_scale", "linear"),
         )
-        is_log = None if self.mass_scale is None else bool(self.is_log)
-        if (scale := mass_scale(table, mass, is_log, stated("mass_unit"), stated("h"), remedies)) is None:
+        log = self.mass_scale == "log" if self.mass_scale else None
+        if (scale := mass_scale(table, mass, log, stated("mass_unit"), stated("h"), remedies)) is None:
             return None
         # A column called z may be a magnitude or a coordinate. 99 is a way to write none.
         plausible = z[(z >= 0) & (np.abs(z - 99.5) > 0.6)]
@@ -316,9 +315,9 @@ class _Reader:
             return
         # Errors that are named after another mass are that one's.
         aliases = MASS_STEMS if set(table.matching(MASS_NAMES)) <= {mass} else []
-        found = table.errors(mass, aliases, naming)
+        found = find_errors(table, mass, aliases, naming)
         self.error_names, used = found, (mass, found.low, found.high) if found else (mass,)
-        if unused := [n for n in table.error_like([parse_heading(mass).stem, *MASS_STEMS]) if n not in used]:
+        if unused := [n for n in error_like(table, [parse_heading(mass).stem, *MASS_STEMS]) if n not in used]:
             table.notes.append(
                 f"columns that look like errors but are not used: {', '.join(unused[:12])} "
                 f"({keyword('error_columns')} or {keyword('interval_columns')} chooses them)"
@@ -328,10 +327,8 @@ class _Reader:
         if self.error_names and self.scale and not self.errors:
             self.errors = mass_errors(table, self.error_names, log_mass, self.scale, self.settings.get("h"))
             if self.errors:
-                self.settings[KEYWORDS[self.errors.columns.kind]] = names = [
-                    self.error_names.low,
-                    self.error_names.high,
-                ]
+                names = [self.error_names.low, self.error_names.high]
+                self.settings[KEYWORDS[self.errors.columns.kind]] = names
                 table.notes.append(f"the masses' errors are from {' and '.join(dict.fromkeys(names))}")
         if not self.errors:
             return np.full(len(log_mass), np.nan), np.full(len(log_mass), np.nan)
@@ -341,7 +338,7 @@ class _Reader:
         if self.volume_column is None:
             return None
         name = self.settings["volume_column"] = table.named(self.volume_column)
-        return table.numbers(name, piles=False) * table.factor(name, "Mpc3", self.settings.get("h"))
+        return table.numbers(name, piles=False) * stated_factor(table, name, "Mpc3", self.settings.get("h"))
 
     def shifts(self, z: np.ndarray) -> tuple[Any, Any]:
         """What the change of cosmology adds to log mass and to log density, in dex."""

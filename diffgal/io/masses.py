@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffgal.errors import InputError
+from diffgal.io.column_units import to_physical, unit_hint, unit_of
 from diffgal.io.columns import Columns
 
 # log10 Msun, between which a table's typical galaxy must lie.
@@ -42,8 +43,8 @@ def mass_scale(
         log, given: Whether it holds logarithms, and its unit, where the user or the file has said.
         h: The table's own, for a unit that holds it.
     """
-    unit = columns.unit(name, "solMass", given, remedies.unit)
-    factor = columns.to_physical(name, "solMass", unit, given, h, remedies.unit)
+    unit = unit_of(columns, name, "solMass", given, remedies.unit)
+    factor = to_physical(columns, name, "solMass", unit, given, h, remedies.unit)
     values = columns.numbers(name)
     has_factor = unit.base.scale > 100
     if not len(values := values[np.isfinite(values) & ((values > 0) | has_factor)]):
@@ -54,7 +55,7 @@ def mass_scale(
     scales = [MassScale(choice, factor) for choice in choices]
     scale = next((s for s in scales if _TYPICAL[0] <= s.log_mass(np.array(typical)) <= _TYPICAL[1]), None)
     is_open = given is None and not has_factor and typical < 1e4 and not (scale and (unit.log or log))
-    if is_open and (hint := columns.hint(name, "solMass", "factor")):
+    if is_open and (hint := unit_hint(columns, name, "solMass", "factor")):
         raise InputError(f"{columns.where} says {hint!r}; give the unit of {name!r}, as in {remedies.unit}")
     if scale is None:
         other = MassScale(not choices[0], factor).log_mass(np.array(typical))

@@ -9,7 +9,9 @@ import pyarrow as pa
 
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError, keyword, known_name
+from diffgal.io.column_units import own_unit, unit_of
 from diffgal.io.columns import MASS_NAMES, REDSHIFT_NAMES, Columns
+from diffgal.io.error_columns import find_errors
 from diffgal.io.formats.cells import simplified
 from diffgal.io.formats.chunks import WHOLE, Chunk
 from diffgal.io.formats.raw_tables import read_chunks, source_name
@@ -122,7 +124,7 @@ class Fields:
     def numbers(self, key: str, limits: Limits | None, default: Any = None) -> np.ndarray:
         """Shape (rows,). With `limits`, a cell that is missing or outside them is refused by its row."""
         table, name = self._source(key, default)
-        unit = table.own_unit(name)
+        unit = own_unit(table, name)
         # Errors in dex are often given their value's unit.
         if "mhalo" not in key and (unit is None or unit.base.bases or unit.base.scale != 1):
             raise InputError(f"{self.where}: column {name!r} must have no unit but dex; convert it")
@@ -146,7 +148,9 @@ class Fields:
         sides = (f"{key}_err_lo", f"{key}_err_hi")
         (table, name), limits = self._source(key), (1e-4, most)
         if not any(map(self.__contains__, (*sides, f"{key}_err"))) and (
-            found := table.errors(name, [simplified(key), ""], lambda each: self.setting(sides[1], each.high))
+            found := find_errors(
+                table, name, [simplified(key), ""], lambda each: self.setting(sides[1], each.high)
+            )
         ):
             low, high, values = (table.numbers(each, piles=False) for each in (found.low, found.high, name))
             if found.kind == "bounds" or (
@@ -192,9 +196,9 @@ class Fields:
     def unit(self, key: str, unit_key: str) -> Unit:
         """The unit of a column of masses, which `unit_key` must give unless the column's own has an h."""
         table, name = self._source(key)
-        own = table.own_unit(name)
+        own = own_unit(table, name)
         given = self.word(unit_key, str) if unit_key in self or not (own and own.h) else None
-        return table.unit(name, "solMass", given, self.setting(unit_key, "Msun/h"))
+        return unit_of(table, name, "solMass", given, self.setting(unit_key, "Msun/h"))
 
     def log_masses(self, key: str, limits: Limits | None, default: Any = None) -> np.ndarray:
         """Stellar masses as log10 Msun, in the table's own IMF and cosmology; limited as in `numbers`."""

@@ -15,13 +15,18 @@ from hypothesis import strategies as st
 
 from diffgal.errors import InputError
 from diffgal.io.catalogs import read_catalog
-from diffgal.io.formats.raw_tables import iter_table, read_table
+from diffgal.io.formats.chunks import Chunking
+from diffgal.io.formats.raw_tables import read_chunks, read_table
 
 CELLS = {"id": [1, 2, 3], "z": [0.5, 1.25, 2.0], "m": [9.5, 10.125, -99.0]}
 
 
 def cells(table):
     return {name: table[name].tolist() for name in table.colnames}
+
+
+def iter_table(path, rows):
+    return (chunk.table for chunk in read_chunks(path, None, Chunking(rows)))
 
 
 def saved(folder, text, name="t.txt"):

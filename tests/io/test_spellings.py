@@ -326,7 +326,7 @@ def test_lines_that_are_left_out_are_counted(path):
     catalog = read_catalog(
         path("id,z,mass\n1,1,10\n#2,1,10\n# a remark\n3,1,10\nnone found\nMean,1,10\n"), imf="chabrier"
     )
-    assert (len(catalog), catalog.notes[0][:7]) == (2, "3 lines")
+    assert (len(catalog), catalog.notes[0][:7]) == (2, "3 line(")
 
 
 def test_a_readme_with_a_wildcard_beside_a_compressed_file(tmp_path):

@@ -71,14 +71,6 @@ def read_table(source: Any, *, part: binary.Part = None, max_bytes: int = MAX_TA
     return chunk.table
 
 
-def iter_table(source: Any, *, part: binary.Part = None, rows: int | None = None) -> Iterator[Table]:
-    """As `read_table`, for any size, in one or more chunks of up to `rows` rows (default: 2 million cells).
-
-    A column of a plain text file is typed chunk by chunk, so its integers may give way to floats or text.
-    """
-    return (chunk.table for chunk in read_chunks(source, part, Chunking(rows)))
-
-
 def read_chunks(
     source: Any, part: binary.Part, chunking: Chunking, max_bytes: int | None = None
 ) -> Iterator[Chunk]:
@@ -240,7 +232,7 @@ def _delimited(
         pairs = zip(passed, (split(line, dialect.separator) for line in chunk.remarks), strict=True)
         if lost := [line for line, cells in pairs if is_content(line) or _could_be_a_row(cells, width)]:
             example = lost[0].strip()[:60]
-            chunk.notes = [f"{len(lost)} lines among the rows are taken as comments, such as {example!r}"]
+            chunk.notes = [f"{len(lost)} line(s) among the rows left out as comments, such as {example!r}"]
         yield chunk
 
 

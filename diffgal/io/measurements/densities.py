@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from diffgal.errors import InputError, keyword
+from diffgal.io.column_units import own_unit, to_physical, unit_hint, unit_of
 from diffgal.io.measurements.roles import RoleColumns
 
 # Equal weights, for a table such as a simulation's that has neither errors nor a volume.
@@ -25,18 +26,18 @@ def _poisson_interval(count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _scale(roles: RoleColumns, role: str) -> float:
     """A column's unit in Mpc^-3 dex^-1. Errors with no unit of their own have the density's."""
     table, layout, name = roles.table, roles.layout, roles.names[role]
-    own, density = table.own_unit(name), roles.first("log_phi", "phi")
+    own, density = own_unit(table, name), roles.first("log_phi", "phi")
     if density not in (role, None) and own and not (own.base.bases or own.base.scale != 1):
         return _scale(roles, str(density))
     if "phi_unit" in layout and "phi_scale" in layout:
         raise InputError(f"{roles.where} has both a phi_unit and a phi_scale; put the factor in the unit")
     given = layout.get("phi_unit") or ("phi_scale" in layout and f"{layout['phi_scale']:.15g}") or None
     remedy = f"{keyword('phi_unit', '1e-4 Mpc-3')}, 'h3 Mpc-3' or Mpc-3"
-    unit = table.unit(name, "Mpc-3", given, remedy)
-    if given is None and unit.base.scale == 1 and (hint := table.hint(name, "Mpc-3", "factor")):
+    unit = unit_of(table, name, "Mpc-3", given, remedy)
+    if given is None and unit.base.scale == 1 and (hint := unit_hint(table, name, "Mpc-3", "factor")):
         remedy = f"{keyword('phi_scale', 1e-4)}, or 1 for none"
         raise InputError(f"{roles.where} says {hint!r}; give the factor of {name!r}, as in {remedy}")
-    return table.to_physical(name, "Mpc-3", unit, given, layout["h"], remedy)
+    return to_physical(table, name, "Mpc-3", unit, given, layout["h"], remedy)
 
 
 def log_densities(roles: RoleColumns, volume: np.ndarray, width: np.ndarray) -> np.ndarray:
@@ -77,7 +78,7 @@ def _error_role(roles: RoleColumns, side: str) -> str | None:
 
 def _require_linear(roles: RoleColumns, role: str, log_phi: np.ndarray) -> None:
     """Refuse errors that are only named like linear ones, if they could as well be in dex."""
-    values, own = roles[role], roles.table.own_unit(roles.names[role])
+    values, own = roles[role], own_unit(roles.table, roles.names[role])
     if (
         role in roles.told
         or (own and own.base.bases)

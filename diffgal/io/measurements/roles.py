@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.columns import MASS_NAMES, Columns, ErrorColumns
+from diffgal.io.column_units import is_log
+from diffgal.io.columns import MASS_NAMES, Columns
+from diffgal.io.error_columns import ErrorColumns, find_errors
 from diffgal.io.formats.cells import simplified
 from diffgal.io.formats.units import parse_heading
 from diffgal.io.measurements.layouts import ROLES, TableLayout
@@ -100,14 +102,14 @@ class RoleColumns:
         )
 
 
-def _find_errors(table: Columns, name: str, is_log: bool, given: dict[str, str]) -> dict[str, str]:
+def _error_roles(table: Columns, name: str, log: bool, given: dict[str, str]) -> dict[str, str]:
     """The roles of the columns that are named as the density's errors."""
 
     def roles(errors: ErrorColumns) -> dict[str, str]:
         # An error that is named after a column of logarithms, however that is called, is in dex too.
         heading = parse_heading(name)
-        alike = is_log and not heading.log and heading.stem in parse_heading(errors.high).stem
-        density = "log_phi" if table.is_log(errors.high) or alike else "phi"
+        alike = log and not heading.log and heading.stem in parse_heading(errors.high).stem
+        density = "log_phi" if is_log(table, errors.high) or alike else "phi"
         low, high = ("lower_bound", "upper_bound") if errors.kind == "bounds" else ("err_lo", "err_hi")
         sides = {"err": errors.low} if errors.low == errors.high else {low: errors.low, high: errors.high}
         return {f"{density}_{side}": column for side, column in sides.items()}
@@ -115,7 +117,7 @@ def _find_errors(table: Columns, name: str, is_log: bool, given: dict[str, str])
     def naming(errors: ErrorColumns) -> str:
         return keyword("columns", given | roles(errors))
 
-    errors = table.errors(name, _DENSITY_STEMS, naming)
+    errors = find_errors(table, name, _DENSITY_STEMS, naming)
     if errors and errors.kind == "either":
         raise InputError(
             f"{table.where}: {errors.low} and {errors.high} may be offsets or the ends of an interval; give "
@@ -156,9 +158,9 @@ def find_roles(table: Columns, layout: TableLayout) -> RoleColumns:
     ):
         names["log_mstar"] = name
     if not has("(log_)?phi") and (name := find("log_phi", _LOG + _DENSITY) or find("phi", _DENSITY)):
-        names["log_phi" if table.is_log(name) else "phi"] = name
+        names["log_phi" if is_log(table, name) else "phi"] = name
     if has("(log_)?phi") and not has(".*phi_.*"):
-        names |= _find_errors(table, names.get("log_phi") or names["phi"], "log_phi" in names, given)
+        names |= _error_roles(table, names.get("log_phi") or names["phi"], "log_phi" in names, given)
 
     first, last = layout.get("rows", (1, len(table.chunk)))
     if last > len(table.chunk):

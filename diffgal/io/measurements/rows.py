@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffgal.errors import InputError, keyword
+from diffgal.io.column_units import is_log, stated_factor
 from diffgal.io.masses import MassRemedies, mass_scale
 from diffgal.io.measurements import densities
 from diffgal.io.measurements.layouts import population_name
@@ -53,7 +54,7 @@ def _log_masses(table: RoleColumns) -> np.ndarray:
     unit = f"{keyword('mass_unit', '1e10 Msun')}, Msun/h2 or Msun"
     remedies = MassRemedies(unit, table.recast(role, "log_mstar"), table.recast(role, "mstar"))
     name, layout = table.names[role], table.layout
-    log = role != "mstar" if role in table.told or table.table.is_log(name) else None
+    log = role != "mstar" if role in table.told or is_log(table.table, name) else None
     scale = mass_scale(table.table, name, log, layout.get("mass_unit"), layout["h"], remedies)
     values = (table[role] + table["log_mstar_max"]) / 2 if role == "log_mstar_min" else table[role]
     return scale.log_mass(values) if scale else values * np.nan
@@ -129,7 +130,7 @@ def read_bins(table: RoleColumns) -> Bins:
         )
     count, volume = table["count"], table["volume"]
     if "volume" in table:
-        volume = volume * table.table.factor(table.names["volume"], "Mpc3", table.layout["h"])
+        volume = volume * stated_factor(table.table, table.names["volume"], "Mpc3", table.layout["h"])
     log_phi = densities.log_densities(table, volume, width)
     volume = np.where(np.isnan(volume) & (count > 0), count / (10**log_phi * width), volume)
     low, high = densities.interval(table, log_phi, 1 / (volume * width))
