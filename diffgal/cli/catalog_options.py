@@ -19,9 +19,12 @@ _OPTIONS: Options = SHARED | {
     "z_column": (str, "NAME", "The redshifts; by default found by name."),
     "mass_column": (str, "NAME", "The stellar masses; by default found by name."),
     "mass_scale": (str, "SCALE", "log or linear; by default from the name, unit and values."),
+}
+_ERRORS: Options = {
     "error_columns": (str, "NAMES", "The masses' error, or lower,upper, or none; by default found by name."),
     "interval_columns": (str, "NAMES", "Instead, the ends of their 68% interval."),
 }
 
 # For a command that ends in `**options`, which it passes on to `read_catalog` or `iter_catalog`.
-with_options = declaring(_OPTIONS)
+with_options = declaring(_OPTIONS | _ERRORS)
+with_options_but_errors = declaring(_OPTIONS)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from astropy.table import Table
 
 
-@reading.with_options
+@reading.with_options_but_errors
 def command(
     catalog: reading.Catalog,
     log_mstar: Annotated[float, option("MASS", "Observed log10 Msun of the galaxies at z0, such as 10.7.")],

@@ -254,7 +254,6 @@ def test_milky_way_progenitors_in_zfourge(cli, shared_data, tmp_path):
         ((*TARGET, "--volume", 1, "--where", "z > 1 | z < 0"), "can't read --where"),
         ((*TARGET, "--volume", 1, "--properties", "colour"), "colour"),
         ((*TARGET, "--volume", 1, "--link", "illustris", "--z0", 4), "link covers"),
-        ((*TARGET, "--volume", 1, "--error-columns", "twice"), "--sigma-ran"),
         ((*TARGET, "--volume", 1, "--where", "z > 5"), "2996 filtered out"),
         ((*TARGET, "--volume", 1, "--z-edges", "2,3"), "2996 outside slices"),
         ((*TARGET, "--volume", VOLUME, "--summary", "out.ecsv"), "two outputs"),
@@ -272,7 +271,9 @@ def test_bad_input_is_one_line_and_replaces_nothing(cli, catalog, tmp_path, opti
     assert Path("out.ecsv").read_text() == "old"
 
 
-def test_an_empty_catalogue_is_refused(catalog):
+def test_an_empty_catalogue_and_an_unused_argument_are_refused(catalog):
+    with pytest.raises(dg.InputError, match="give the masses' error as sigma_ran"):
+        dg.select(catalog, 10.7, volume=VOLUME, error_columns="twice")
     with pytest.raises(dg.InputError, match="it has none"):
         dg.select(catalog[:0], 10.7, area_deg2=1)
 
