@@ -140,9 +140,10 @@ class Band:
 
 def _slide(values: Array, taps: Array, stride: int) -> Array:
     """Weighted sums of runs of `values`, shape (z, parts, masses), by `taps`, shape (z, taps)."""
-    rows, width = _CHUNK // stride, taps.shape[-1] + _CHUNK - stride
-    # One block of the band matrix: repeats that are `stride` longer than a row slip by that much in each.
-    band = jnp.tile(jnp.pad(taps, [(0, 0), (0, _CHUNK)]), rows)[:, : rows * width].reshape(-1, rows, width)
+    spare = _CHUNK - stride
+    width, padded = taps.shape[-1] + spare, jnp.pad(taps, [(0, 0), (spare, spare)])
+    # One block of the band matrix, whose rows are the taps moved along by `stride`.
+    band = jnp.stack([padded[:, start : start + width] for start in range(spare, -1, -stride)], axis=1)
     blocks, chunks = (values.shape[-1] - width) // _CHUNK + 1, values.reshape(*values.shape[:2], -1, _CHUNK)
     windows = jnp.concatenate([chunks[..., i : i + blocks, :] for i in range(width // _CHUNK)], axis=-1)
     return jnp.einsum("zpbw,zow->zpbo", windows, band).reshape(*values.shape[:2], -1)
