@@ -31,7 +31,7 @@ JOBS = {
     "select, 10⁷ in Parquet": f"select 10000000.parquet --log-mstar 10.7 {AREA} {MODEL} -o out.parquet",
     "select, 10⁷ in CSV": f"select 10000000.csv --log-mstar 10.7 {AREA} {MODEL} -o out.csv",
     "tension, 1 galaxy": f"tension 1.csv {AREA} {MODEL}",
-    "tension, 10³": f"tension 1000.csv {AREA} {MODEL}",
+    "tension, 10³": f"tension 1000.csv {AREA} {MODEL} --force",
 }
 
 

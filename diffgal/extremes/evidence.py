@@ -5,6 +5,7 @@ all had that error. Whatever share of a survey has each error, those ranks are a
 so the probabilities are uniform. A name that ends in _ceiling is for the haloes.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -56,6 +57,7 @@ class Evaluation:
         if as_given and model.given.kind == "observed":
             self.observed[0] = counts_of(model.given, z)
 
+    @functools.cached_property
     def galaxies(self) -> Evidence:
         """By galaxy, but for the chance of the counts."""
         sample, volume = self.sample, self.volumes.sum(axis=1)
@@ -118,7 +120,7 @@ class Evaluation:
         """Refuse galaxies that are far more, or far fewer, than any mass function has in that volume."""
         sample, volume = self.sample, self.volumes.sum()
         known = at_masses(log10(counts_of(load_gsmf("rp25-observed"), sample.survey.z)), sample.log_mstar)
-        both = self.galaxies()["as_rare"], volume * 10 ** np.sum(known * sample.from_nodes, axis=1)
+        both = self.galaxies["as_rare"], volume * 10 ** np.sum(known * sample.from_nodes, axis=1)
         most, fewest, count = np.sort(np.fmax(*both)), np.sort(np.fmin(*both)), np.arange(len(known)) + 1
         chance = special.gammainc(count, _MOST_EXCESS * np.maximum(most, _UNMEASURED * volume))
         if chance.min() < 1e-3:

@@ -72,9 +72,12 @@ def _sigma(probability: np.ndarray) -> np.ndarray:
     return np.maximum(-special.ndtri(np.maximum(probability, 1e-300)), 0) + 0.0
 
 
-def _efficiencies(found: Evidence) -> np.ndarray:
+def _efficiencies(found: Evidence, rows: Any = ...) -> np.ndarray:
     """The median and central 68% of M* / (f_b M_vir), shape (3, galaxies)."""
-    ratios = true_masses.quantiles(found["posterior"], SHARES)[:, :, None] - found["log_mbaryon"][:, None]
+    ratios = (
+        true_masses.quantiles(found["posterior"][rows], SHARES)[:, :, None]
+        - found["log_mbaryon"][rows][:, None]
+    )
     return 10 ** np.quantile(ratios, _INTERVAL, axis=(1, 2))
 
 
@@ -126,7 +129,9 @@ def summary_row(name: str, sample: Sample, found: Evidence, model: Model) -> dic
         row |= {f"p_survey{suffix}": least, f"n_sigma{suffix}": _sigma(least)}
     row |= {f"p_count{suffix}": found[f"least_count{suffix}"] for suffix in SUFFIXES}
     row |= {f"p_counts{suffix}": found[f"p_counts{suffix}"] for suffix in SUFFIXES}
-    row["efficiency"] = np.fmax.reduce(_efficiencies(found)[0])
+    # Only the highest is wanted, and a mean mass in the median halo picks out the candidates.
+    rough = found["posterior"] @ true_masses.GRID - np.median(found["log_mbaryon"], axis=1)
+    row["efficiency"] = np.fmax.reduce(_efficiencies(found, np.argsort(-rough)[:100])[0])
     row["verdict"] = str(_verdict(*(np.minimum(row[f"p_survey{s}"], row[f"p_counts{s}"]) for s in SUFFIXES)))
     return row | {"extrapolated_ceiling": np.sum(_beyond_fit(sample, model))}
 

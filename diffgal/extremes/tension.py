@@ -193,7 +193,7 @@ def _test(
         central.require_plausible_counts()
     evidence: Evidence = {}
     for each in (Evaluation(sample, draw, true_counts(draw, z)) for draw in drawn) if drawn else [central]:
-        entries = each.galaxies() | each.with_other_errors(weights) | each.curves()
+        entries = each.galaxies | each.with_other_errors(weights) | each.curves()
         evidence = {key: evidence.get(key, 0) + entry / max(len(drawn), 1) for key, entry in entries.items()}
     prior = model.true if model.given.kind == "observed" else model.given
     evidence["extrapolated"] = np.asarray(prior.extrapolated(sample.log_mstar, sample.z))  # type: ignore[union-attr]
@@ -202,7 +202,7 @@ def _test(
     for name, galaxies, other in _variants(sample, model):
         # A σ_ran that was asked for has its effect here, even if every galaxy has an error of its own.
         if sensitivity or (name == _BY_SIGMA_RAN and "sigma_ran" in found.replaced):
-            again = Evaluation(galaxies, other, true, other.scatter is model.scatter).galaxies()
+            again = Evaluation(galaxies, other, true, other.scatter is model.scatter).galaxies
             rows.append(report.summary_row(name, galaxies, again, other))
     galaxies, summaries = report.galaxy_table(sample, evidence, model), Table(rows)
     limits, curves = report.line_tables(sample.survey, evidence)

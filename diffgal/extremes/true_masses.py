@@ -1,13 +1,13 @@
 """The posterior of a galaxy's true mass: its error, weighted by how common each mass is."""
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from diffgal.extremes.abundances import CELLS, in_cells, log10
 from diffgal.extremes.sample import Sample
 from diffgal.mass_functions import Kernel
-from diffgal.numerics.arrays import LN10
+from diffgal.numerics.arrays import LN10, log10_sum
 from diffgal.numerics.compilation import compiled
 from diffgal.scatter.banded import mixtures
 
@@ -33,9 +33,8 @@ def normalised(ln_weights: np.ndarray) -> np.ndarray:
 
 @compiled
 def _ln_by_kernel(log_mstar: Array, z: Array, kernel: Kernel) -> Array:
-    return jax.nn.logsumexp(mixtures([kernel], z)[0].ln_terms(log_mstar[:, None], GRID, _STEP / 2), axis=0)[
-        :, 0
-    ]
+    terms = mixtures([kernel], z)[0].ln_terms(log_mstar[:, None], GRID, _STEP / 2)[:, :, 0]
+    return LN10 * log10_sum(*jnp.unstack(terms / LN10))
 
 
 def posteriors(sample: Sample, true: np.ndarray, kernel: Kernel) -> np.ndarray:
