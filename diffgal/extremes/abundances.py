@@ -8,6 +8,7 @@ from jax import Array
 from diffgal.mass_functions import Kernel, MassFunction
 from diffgal.mass_functions.base import STELLAR_MASSES
 from diffgal.model import Model
+from diffgal.numerics.arrays import Numeric
 from diffgal.numerics.compilation import compiled
 from diffgal.scatter.banded import Band, mixtures
 
@@ -46,7 +47,7 @@ def scattered(above: np.ndarray, kernel: Kernel, z: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _scattered(above: Array, kernel: Kernel, z: Array) -> Array:
+def _scattered(above: Numeric, kernel: Kernel, z: Numeric) -> Array:
     return _BAND.smear(above[:, None], MASSES, mixtures([kernel], z), ranks=True)[:, 0]
 
 

@@ -107,7 +107,7 @@ class Evaluation:
         sample, observed, volume = self.sample, self.observed, self.volumes.sum(axis=1)
         if (error := typical_error(sample)) is not None:
             observed = [scattered(above, Gaussian(error), sample.survey.z) for above in self.perfect]
-        found = {}
+        found: Evidence = {}
         for name, above in zip(
             ("model", "ceiling", "ceiling_perfect"), (*observed, self.perfect[1]), strict=True
         ):
@@ -124,7 +124,7 @@ class Evaluation:
         most, fewest, count = np.sort(np.fmax(*both)), np.sort(np.fmin(*both)), np.arange(len(known)) + 1
         chance = special.gammainc(count, _MOST_EXCESS * np.maximum(most, _UNMEASURED * volume))
         if chance.min() < 1e-3:
-            at, expected = np.argmin(chance), most
+            at, expected = int(np.argmin(chance)), most
         elif len(count) >= COUNTED and np.median(fewest / count) > _MOST_DEFICIT:
             at, expected = len(count) // 2, fewest
         else:

@@ -195,6 +195,8 @@ def answer(sample: Sample, found: Evidence, galaxies: Table, given: dict[str, An
             f"Too many for the {what}? {word}: {count[at]} found at z = {low:g} to {high:g} where "
             f"{expected[at]:.2g} are expected; allowing for every count tried, the chance is {chance}."
         )
+    if given["verdict"] == "rare" and rarest["extrapolated"]:
+        lines.append("The mass function is extrapolated to the rarest galaxy, so it may be what is at fault.")
     for suffix, goal in zip(SUFFIXES, ("ordinary", "ordinary for the haloes"), strict=True):
         one, many = np.max(galaxies[f"error_needed{suffix}"]), _error_needed(found[f"tried_counts{suffix}"])
         needs = f"each galaxy, and {_dex(many)} for the counts," if several else "the galaxy"

@@ -84,6 +84,10 @@ def tension(
         parts = {"sigma_shmr": sigma_shmr, "sigma_ran": _shaped(sigma_ran, kernel), "halo_fit": halo_fit}
         found = resolve(model, gsmf=gsmf, scatter=scatter, cosmo=cosmo, **parts)
         found.model.require_redshifts(survey.edges)
+        if sigma_shmr is not None and (kind := found.model.given.kind) != "intrinsic":
+            raise InputError(
+                f"a function of {kind} masses already holds σ_SHMR; leave out {keyword('sigma_shmr')}"
+            )
         notes: list[str] = []
         sample, stated = _sample(survey, log_mstar, z, (err_lo, err_hi), reading, found.model.cosmo, notes)
         sample = sample if own_errors else _without_errors(sample)
@@ -227,8 +231,8 @@ def _variants(sample: Sample, model: Model) -> Iterator[tuple[str, Sample, Model
         yield _BY_SIGMA_RAN, plain, model
     for name, width in {"no": 0.0, **{name: usual.sigma_ran for name, usual in KERNELS.items()}}.items():
         yield f"{name} errors", plain, model.replace(scatter=replace(model.scatter, sigma_ran=width))
-    for name in HALO_FITS:
-        yield f"{name} haloes", sample, model.replace(halos=replace(model.halos, fit=name))
+    for name, fit in HALO_FITS.items():
+        yield f"{name} haloes", sample, model.replace(halos=replace(model.halos, fit=fit))
 
 
 def _grounds(sample: Sample, found: Resolved, rows: list[dict[str, Any]]) -> list[str]:

@@ -129,7 +129,7 @@ class MassFunction(eqx.Module):
         """By identity, so that `jax.jit` takes a bound method."""
         return id(self)
 
-    def density(self, log_m: Array, z: Array) -> Array:
+    def density(self, log_m: Numeric, z: Numeric) -> Array:
         """φ itself, Mpc^-3 dex^-1, for arrays that are known to be in range."""
         return jnp.broadcast_to(
             jnp.exp(LN10 * self.log_phi(log_m, z)), jnp.broadcast_shapes(log_m.shape, z.shape)

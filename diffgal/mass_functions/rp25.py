@@ -67,7 +67,7 @@ class RP25(MassFunction):
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
         return log10_sum(*self.log_components(log_m, z))
 
-    def density(self, log_m: Array, z: Array) -> Array:
+    def density(self, log_m: Numeric, z: Numeric) -> Array:
         total = sum(jnp.exp(LN10 * term) for term in self.log_components(log_m, z))
         return jnp.broadcast_to(total, jnp.broadcast_shapes(log_m.shape, z.shape))
 

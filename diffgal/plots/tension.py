@@ -21,7 +21,8 @@ def plot_tension(result: Tension, title: str = "") -> Figure:
         left, right = figure.subplots(1, 2, width_ratios=(1.25, 1))
         _masses(left, result)
         _densities(right, result)
-        figure.suptitle(plain_text(title), fontsize=10)
+        mark = "" if result.galaxies.meta.get("converged", True) else " (the model did not converge)"
+        figure.suptitle(plain_text(title + mark), fontsize=10)
     return figure
 
 
@@ -47,8 +48,8 @@ def _masses(axes: Axes, result: Tension) -> None:
         label = r"over 3$\sigma$, by its own error"
         axes.plot(z[rare], observed[rare], "o", color=_MODEL, mfc="none", markersize=11, label=label)
     error = limits.meta["error"]
-    errors = r"$\sigma_\mathrm{ran}$" if error is None else f"the median, {error:.2f} dex"
-    axes.set_title(f"lines for a mass error of {errors}", fontsize=9, loc="right")
+    errors = r"$\sigma_\mathrm{ran}$" if error is None else f"{error:.2f} dex, the median"
+    axes.set_title(f"lines for mass errors of {errors}", fontsize=9, loc="right")
     axes.set(xlabel=REDSHIFT, ylabel=LOG_MSTAR, xmargin=0.02)
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.13), ncols=2)
 

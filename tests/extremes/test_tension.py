@@ -138,6 +138,19 @@ def test_a_cut_off_does_not_hide_the_galaxy_that_refutes_it():
     assert galaxy["log_mstar_true"] > 11.7
 
 
+def test_an_observed_function_is_counted_as_it_stands_unless_errors_are_quoted(intrinsic):
+    observed = dg.Scatter().apply(dg.load_gsmf())
+    found = dg.tension(10.0, 7.0, err_lo=[np.nan, 0.25], gsmf=observed, **SURVEY).galaxies["expected"]
+    seen = stats.norm.sf(10.0, LOG_M, np.hypot(0.15, [[0.4], [0.25]]))
+    np.testing.assert_allclose(found, seen @ intrinsic[Z < 8].sum(axis=0), rtol=0.02)
+
+
+def test_a_function_with_no_value_gives_no_verdict():
+    lacking = dg.Schechter(lambda z: jax.numpy.where(z > 7, np.nan, -4.0), 10.0, -1.8, kind="true")
+    result = dg.tension([10.0, 9.8], 7.5, err_lo=[0.1, np.nan], gsmf=lacking, **SURVEY)
+    assert result.verdict == "undefined"
+
+
 def test_the_searched_redshifts_are_never_guessed(cli):
     Path("one.csv").write_text("z,logmstar\n7.5,11.0\n")
     refused = cli("tension", "one.csv", "--area-arcmin2", 38, "--imf", "chabrier")
@@ -290,6 +303,7 @@ def test_the_jwst_candidates_are_too_many_although_none_is_rare(shared_data, int
         ({"sigma_ran": -0.1}, "sigma_ran"),
         ({"sigma_ran": "cauchy"}, "unknown kernel"),
         ({"sigma_ran": "gaussian", "kernel": "student-t"}, "leave out kernel"),
+        ({"gsmf": "rp25-true", "sigma_shmr": 0.2}, "already holds"),
         ({"z_edges": None}, "z_edges="),
         ({"z": None}, "redshifts z"),
         ({"imf": "salpeter"}, "imf can't be used with arrays"),
