@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
-from diffgal.calibration import Flagged, flag_arrays
+from diffgal.flags import Flagged, flags_where
 from diffgal.links import HaloLink
 from diffgal.mass_functions import MassFunction
 from diffgal.model import Source, resolve
@@ -29,9 +29,7 @@ class BaryonLimit(eqx.Module, Flagged):
         n_sigma_intrinsic: The distance from that median to `log_mbaryon`, in σ_SHMR.
         n_sigma_observed: The same in σ_SHMR and σ_ran together. In both, for a kernel that is not Gaussian, the
             Gaussian deviation that is as probable.
-        valid: False where the model is undefined, as for z < z0; the values there are NaN.
-        extrapolated: True where a valid point is outside an ingredient's calibrated range.
-        flags: Why, as bits; `reasons` and `why()` spell them out.
+        flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out.
         z, baryon_fraction, scatter: As they were given.
     """
 
@@ -39,8 +37,6 @@ class BaryonLimit(eqx.Module, Flagged):
     log_mstar: Array
     n_sigma_intrinsic: Array
     n_sigma_observed: Array
-    valid: Array
-    extrapolated: Array
     flags: Array
     z: Array
     baryon_fraction: Array
@@ -123,7 +119,7 @@ def _follow(
     flags = link.halo_flags(log_mhalo0, at.z, at0.z) | gsmf.flags(log_mstar, at.z, log_n)
     median, z = finite(log_mstar, 10.0)[0], confine_redshift(at.z)[0]
     deviations = (_significance(gap, *link.scatter.mixture(median, z, kind)) for kind in ("true", "observed"))
-    return log_mhalo, log_mstar, *(nan_unless(valid, each) for each in deviations), *flag_arrays(valid, flags)
+    return log_mhalo, log_mstar, *(nan_unless(valid, each) for each in deviations), flags_where(valid, flags)
 
 
 def baryon_limit(
@@ -151,8 +147,8 @@ def baryon_limit(
     found.model.require_redshifts(z)
     at, at0, points = Epoch.of(z, log_mhalo0, z0), Epoch.of(z0, log_mhalo0), point_count(log_mhalo0, z, z0)
     one_table = is_one_table(FINE_HALO_MASSES, points, at, at0)
-    halos = link.tables(at, at0, descends=False)
-    steps = through_halos(halos, gsmf.rank_tables(at)[0], 0 if one_table else points, at)
+    each = 0 if one_table else points
+    steps = through_halos(link.tables(at, at0, each, descends=False), gsmf.rank_tables(at)[0], each, at)
     steps = tabulated(steps, FINE_HALO_MASSES, points if one_table else 0, at, at0)
     results: Any = _follow(log_mhalo0, at, at0, steps, gsmf, link)
     return BaryonLimit(*results, z, link.cosmo.baryon_fraction, link.scatter)  # type: ignore[call-arg]

@@ -13,12 +13,15 @@ from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology, as_cosmology
 from diffgal.cosmology.variance import HALO_MASSES, Variance
 from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless
 from diffgal.numerics.compilation import compiled, pointwise
-from diffgal.numerics.interpolation import interpolate
+from diffgal.numerics.interpolation import Lattice, interpolate, interpolate_2d
 from diffgal.numerics.redshifts import confine_redshift, of_redshift
 
 _SIMULATION_H = 0.678
 # The factor in mass over which a main branch feels the variance (Neistein et al. 2006).
 _BRANCH_STEP = 2.2
+# The rows of a table of histories: sqrt(Δω + offset), as far as z = 30 in any cosmology.
+_STEP_OFFSET = 0.25
+_ROOT_STEPS = Lattice(math.sqrt(_STEP_OFFSET), 7.2, 256)
 
 
 def collapse_time(cosmo: Cosmology, z: Array) -> Array:
@@ -58,12 +61,24 @@ class HaloHistory(eqx.Module):
         """The factor on ω, at each of `HALO_MASSES`, that makes histories those of the default cosmology."""
         return _pace(cosmo.variance()) if self.follows_spectrum else np.ones(HALO_MASSES.count)
 
-    def progenitor(self, log_mhalo0: Array, z: Array, z0: Array, cosmo: Cosmology, pace: Array) -> Array:
-        """`log_mass`, for arrays, given the cosmology's `pace`."""
+    @compiled
+    def table(self, pace: Array, h: Array) -> Array:
+        """Every history in a cosmology of this `pace`, for `progenitor` to read at many points."""
+        delta_omega = (_ROOT_STEPS.nodes**2 - _STEP_OFFSET)[:, None]
+        return self.after(HALO_MASSES.nodes, delta_omega * pace, h) - HALO_MASSES.nodes
+
+    def progenitor(self, log_mhalo0: Array, z: Array, z0: Array, cosmo: Cosmology, known: Array) -> Array:
+        """`log_mass`, for arrays, given the cosmology's `pace` or else its `table`."""
         log_mhalo0, good_mass = confine(log_mhalo0, HALO_MASSES.low, HALO_MASSES.high, 12.0)
         (z, good_z), (z0, good_z0) = confine_redshift(z), confine_redshift(z0)
         delta_omega = jnp.where(z >= z0, collapse_time(cosmo, z) - collapse_time(cosmo, z0), 0)
-        log_mhalo = self.after(log_mhalo0, delta_omega * interpolate(pace, HALO_MASSES, log_mhalo0), cosmo.h)
+        if known.ndim == 1:
+            log_mhalo = self.after(
+                log_mhalo0, delta_omega * interpolate(known, HALO_MASSES, log_mhalo0), cosmo.h
+            )
+        else:
+            root = jnp.sqrt(delta_omega + _STEP_OFFSET)
+            log_mhalo = log_mhalo0 + interpolate_2d(known, _ROOT_STEPS, HALO_MASSES, root, log_mhalo0)
         return nan_unless(good_mass & good_z & good_z0 & (z >= z0), log_mhalo)
 
     def after(self, log_mhalo0: Array, delta_omega: Array, h: Array) -> Array:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
-from diffgal.calibration import Calibration, Extrapolation, beyond
+from diffgal.calibration import Calibration, beyond
+from diffgal.flags import Flag
 from diffgal.links.distribution import SCORES, RankDistribution, Transition, probability_below
 from diffgal.links.table import rank_at, tabulate_ranks
 from diffgal.numerics.arrays import Numeric, finite, nan_unless
@@ -111,8 +112,8 @@ class Link(eqx.Module):
         return beyond(z, self.calibration.z_range) | beyond(z0, self.calibration.z_range)
 
     def spread_flags(self, log_n0: Array, z: Array, z0: Array) -> Array:
-        """Where the distribution is, as bits of `Extrapolation`."""
-        return Extrapolation.LINK.where(self.extrapolated(log_n0, z, z0))
+        """Where the distribution is, as bits of `Flag`."""
+        return Flag.LINK.where(self.extrapolated(log_n0, z, z0))
 
 
 class _FromMethods(eqx.Module):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.numerics.interpolation import Lattice, cubic, take
+from diffgal.numerics.interpolation import Lattice, cubic, read_once, take
 
 
 def _four_nodes(curves: Array, first: Array) -> list[Array]:
@@ -26,13 +26,14 @@ def hold(x: Array, low: Array | float, high: Array | float) -> Array:
 def continued_cubic(values: list[Array], t: Array) -> Array:
     """`cubic` for 0 <= t <= 3, and outside that the line through the nearest two values."""
     inner = hold(t, 0.0, 3.0)
-    return cubic(values, inner) + (t - inner) * jnp.where(t < 0, values[1] - values[0], values[3] - values[2])
+    beyond = (t - inner) * jnp.where(t < 0, values[1] - values[0], values[3] - values[2])
+    return cubic(values, inner) + beyond
 
 
 def read(curves: Array, lattice: Lattice, x: Array) -> Array:
     """Finite curves of shape (..., lattice.count), at a finite x that broadcasts against (...)."""
     first, t = lattice.stencil(x)
-    return continued_cubic(_four_nodes(curves, first), t)
+    return read_once(continued_cubic(_four_nodes(curves, first), t))
 
 
 def invert(curves: Array, lattice: Lattice, target: Array) -> Array:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.calibration import Calibration, Extrapolation, beyond
+from diffgal.calibration import Calibration, beyond
 from diffgal.cosmology import Cosmology
+from diffgal.flags import Flag
 from diffgal.halos import HaloHistory, HaloMassFunction, Multiplicity, Subhalos
 from diffgal.halos.assembly import collapse_time
 from diffgal.halos.concentration import ConcentrationSpread
@@ -29,6 +30,7 @@ from diffgal.scatter import Scatter
 
 # The ranks at the later redshift that the trees cover.
 _CALIBRATED_RANKS = (-6.0, -1.9)
+_FEWEST_TABULATED = 1 << 16
 
 _descendant, _median_rank = pointwise(HaloTables.descendant), pointwise(HaloTables.median_rank)
 
@@ -105,17 +107,17 @@ class HaloLink(Link):
         return self.history.log_mass(log_mhalo0, z, z0, self.cosmo)
 
     def tables(
-        self, at: Epoch, at0: Epoch, points: int = 0, starts: int = 0, descends: bool = True
+        self, at: Epoch, at0: Epoch, points: int, starts: int = 0, descends: bool = True
     ) -> HaloTables:
-        """For these epochs, to find the masses of so many descendants, and of so many ranks at z0.
+        """For these epochs, to follow haloes to so many points, and find the masses of so many ranks at z0.
 
         `descends` is false if no descendants are wanted.
         """
         (ranks, ranks0), descends = self.halos.rank_tables(at, at0), descends and may_descend(at.z, at0.z)
         ranks, ranks0 = ranks.with_roots(points if descends else 0, at), ranks0.with_roots(starts, at0)
-        return HaloTables(
-            ranks, ranks0, self.history.pace(self.cosmo), self.cosmo, self.history, self.spread, descends
-        )
+        pace = self.history.pace(self.cosmo)
+        histories = self.history.table(pace, self.cosmo.h) if points > _FEWEST_TABULATED else None
+        return HaloTables(ranks, ranks0, pace, histories, self.cosmo, self.history, self.spread, descends)
 
     def descendant_halo_mass(self, log_mhalo0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """The median surviving descendant's mass at z <= z0, log10 Msun. NaN for z > z0."""
@@ -124,7 +126,9 @@ class HaloLink(Link):
 
     def median(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         at, at0 = Epoch.of(z, log_n0, z0), Epoch.of(z0, log_n0)
-        return _median_rank(self.tables(at, at0, starts=point_count(log_n0, z0)), log_n0, at, at0)
+        return _median_rank(
+            self.tables(at, at0, point_count(log_n0, z, z0), point_count(log_n0, z0)), log_n0, at, at0
+        )
 
     def cdf(self, log_n: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         return share_below(log_n, *tabulate_ranks(self, log_n0, z, z0))
@@ -155,15 +159,15 @@ class HaloLink(Link):
 
     def _count_flags(self, z: Array, z0: Array) -> Array:
         z_range = self.halos.calibration.z_range
-        return Extrapolation.HALO_COUNTS.where(beyond(z, z_range) | beyond(z0, z_range))
+        return Flag.HALO_COUNTS.where(beyond(z, z_range) | beyond(z0, z_range))
 
     def halo_flags(self, log_mhalo0: Array, z: Array, z0: Array) -> Array:
-        """Where a median halo is outside a calibrated range, as bits of `Extrapolation`."""
+        """Where a median halo is outside a calibrated range, as bits of `Flag`."""
         return (
             self._count_flags(z, z0)
-            | Extrapolation.HALO_HISTORY.where(self.history.calibration.excludes(log_mhalo0, z0))
+            | Flag.HALO_HISTORY.where(self.history.calibration.excludes(log_mhalo0, z0))
             # A median descendant rests on the spread too.
-            | Extrapolation.LINK.where((z < z0) & beyond(z, HistorySpread.late_z_range))
+            | Flag.LINK.where((z < z0) & beyond(z, HistorySpread.late_z_range))
         )
 
     def extrapolated(self, log_n0: Array, z: Array, z0: Array) -> Array:
@@ -172,12 +176,10 @@ class HaloLink(Link):
     def spread_flags(self, log_n0: Array, z: Array, z0: Array) -> Array:
         if isinstance(self.spread, ConcentrationSpread):
             flags = self.halo_flags(self.halos.log_mass(log_n0, z0), z, z0)
-            return flags | Extrapolation.LINK.where(beyond(z0, self.spread.calibration.z_range))
+            return flags | Flag.LINK.where(beyond(z0, self.spread.calibration.z_range))
         early, late = jnp.maximum(z, z0), jnp.minimum(z, z0)
         outside = beyond(early, self.spread.calibration.z_range) | beyond(late, self.spread.late_z_range)
-        return self._count_flags(z, z0) | Extrapolation.LINK.where(
-            outside | beyond(log_n0, _CALIBRATED_RANKS)
-        )
+        return self._count_flags(z, z0) | Flag.LINK.where(outside | beyond(log_n0, _CALIBRATED_RANKS))
 
 
 class _ConcentrationStep(eqx.Module):

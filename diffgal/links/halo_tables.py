@@ -14,6 +14,7 @@ from diffgal.links.curves import hold
 from diffgal.links.halo_spread import spread_time
 from diffgal.links.shuffle import RANKS, reverse_median
 from diffgal.numerics.arrays import LN10, finite, nan_unless
+from diffgal.numerics.compilation import Record
 from diffgal.numerics.redshifts import Epoch
 from diffgal.numerics.tables import Table
 
@@ -21,18 +22,19 @@ from diffgal.numerics.tables import Table
 _PROBE = 0.25
 
 
-class HaloTables(eqx.Module):
+class HaloTables(Record):
     """Its methods take arrays that broadcast, and the two epochs that it was built for.
 
     Attributes:
         ranks, ranks0: Of halo masses, at z and at z0.
-        pace: From `HaloHistory.pace`.
+        pace, histories: From `HaloHistory.pace`; and for many points from `HaloHistory.table`, or else None.
         descends: Whether any z may be below its z0. If not, descendants are not even compiled.
     """
 
     ranks: Table
     ranks0: Table
     pace: Array
+    histories: Array | None
     cosmo: Cosmology
     history: HaloHistory
     spread: Spread
@@ -41,7 +43,9 @@ class HaloTables(eqx.Module):
     def _progenitor(self, log_mhalo0: Array, at: Epoch, at0: Epoch) -> Array:
         if type(self.history).log_mass is not HaloHistory.log_mass:
             return self.history.log_mass(log_mhalo0, at.z, at0.z, self.cosmo)
-        return self.history.progenitor(log_mhalo0, at.z, at0.z, self.cosmo, self.pace)
+        return self.history.progenitor(
+            log_mhalo0, at.z, at0.z, self.cosmo, self.pace if self.histories is None else self.histories
+        )
 
     def descendant_rank(self, log_mhalo0: Array, at: Epoch, at0: Epoch) -> Array:
         """The rank of the median surviving descendant; NaN for z > z0."""

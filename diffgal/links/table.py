@@ -28,7 +28,7 @@ from diffgal.numerics.arrays import (
     on_host,
 )
 from diffgal.numerics.batching import in_batches, padded, standard_length
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, look_up
 from diffgal.scatter.scatters import standard_deviation
 
@@ -45,7 +45,7 @@ _MOST_NODES = 1_000_000
 _UNDEFINED = 1e30
 
 
-class RankTable(eqx.Module):
+class RankTable(Record):
     """Distributions at the nodes (cell, rank, redshift), flattened. A cell is one value of the rest.
 
     Attributes:

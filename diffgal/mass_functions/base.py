@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.calibration import Calibration, Extrapolation
+from diffgal.calibration import Calibration
 from diffgal.errors import InputError
+from diffgal.flags import Flag
 from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above
 from diffgal.numerics.redshifts import Epoch, confine_redshift, point_count, rows_for
@@ -63,7 +64,7 @@ def _guarded(method: _Method) -> _Method:
     return call
 
 
-class _Formula(eqx.Module):
+class _Formula(Record):
     """A mass function's method, in the form that can be tabulated."""
 
     owner: "MassFunction"
@@ -73,7 +74,7 @@ class _Formula(eqx.Module):
         return self.method(self.owner, log_m, at.z)
 
 
-class _Density(eqx.Module):
+class _Density(Record):
     """log φ, as the slope of the ranks."""
 
     ranks: Callable[[Array, Epoch], Array]
@@ -172,11 +173,9 @@ class MassFunction(eqx.Module):
         return self.calibration.excludes(log_m, z)
 
     def flags(self, log_m: Array, z: Array, log_n: Array) -> Array:
-        """Why points whose ranks are known are `extrapolated`, as bits of `Extrapolation`."""
+        """Why points whose ranks are known are `extrapolated`, as bits of `Flag`."""
         outside = (self.extrapolated if self._defines("extrapolated") else self.uncalibrated)(log_m, z)
-        return Extrapolation.MASS_FUNCTION.where(outside) | Extrapolation.DENSITY.where(
-            log_n < RAREST_SURVEYED
-        )
+        return Flag.MASS_FUNCTION.where(outside) | Flag.DENSITY.where(log_n < RAREST_SURVEYED)
 
     def log_n_on_lattice(self, z: Array) -> Array:
         """The ranks of the lattice's masses: shape (rows, lattice.count), for z of shape (rows, 1)."""

@@ -1,15 +1,17 @@
 """The steps of a median track, as tables that every job shares: mass to halo, its history, halo to mass."""
 
-import equinox as eqx
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.calibration import Extrapolation
+from diffgal.flags import Flag
 from diffgal.links import HaloLink, Link
 from diffgal.links.halo_tables import HaloTables
 from diffgal.mass_functions import MassFunction
 from diffgal.numerics.arrays import nan_unless
+from diffgal.numerics.compilation import Record
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.redshifts import Epoch, point_count
 from diffgal.numerics.tables import Table, tabulated
@@ -18,7 +20,7 @@ from diffgal.numerics.tables import Table, tabulated
 FINE_HALO_MASSES = Lattice(3.0, 17.0, 281)
 
 
-class Match(eqx.Module):
+class Match(Record):
     """From the masses of one function to those of another, at equal rank."""
 
     source: Table
@@ -30,7 +32,7 @@ class Match(eqx.Module):
         return self.target.invert(log_n, at), log_n
 
 
-class _ThroughHalos(eqx.Module):
+class _ThroughHalos(Record):
     """From a halo at z0 to the stellar mass, rank and halo mass at z."""
 
     halos: HaloTables
@@ -52,7 +54,7 @@ def is_one_table(lattice: Lattice, points: int, at: Epoch, at0: Epoch) -> bool:
     return at0.z.ndim == 0 and at.row is not None and points > lattice.count * at.z.size
 
 
-class _Steps(eqx.Module):
+class _Steps(Record):
     """From a stellar mass at z0 to the stellar mass, rank and halo mass at z.
 
     Attributes:
@@ -84,7 +86,7 @@ class _Steps(eqx.Module):
         return pinned, log_n, log_mhalo
 
 
-class Chain(eqx.Module):
+class Chain(Record):
     """Median tracks between two epochs.
 
     Attributes:
@@ -95,7 +97,7 @@ class Chain(eqx.Module):
     gsmf: MassFunction
     halo_link: HaloLink
     steps: _Steps
-    whole: eqx.Module | None
+    whole: Any
 
     @classmethod
     def of(
@@ -123,15 +125,15 @@ class Chain(eqx.Module):
         )
 
     def __call__(self, log_mstar0: Array, at: Epoch, at0: Epoch) -> tuple[Array, Array, Array, Array]:
-        """The stellar mass, rank and halo mass at z, and the bits of `Extrapolation`."""
+        """The stellar mass, rank and halo mass at z, and the bits of `Flag`."""
         log_mhalo0, log_n0 = self.steps.to_halo(log_mstar0, at0)
         if self.whole is None:
             log_mstar, log_n, log_mhalo = self.steps.after(log_mhalo0, log_n0, log_mstar0, at, at0)
         else:
-            log_mstar, log_n, log_mhalo = self.whole(log_mstar0, at)  # type: ignore[operator]
+            log_mstar, log_n, log_mhalo = self.whole(log_mstar0, at)
         flags = self.gsmf.flags(log_mstar0, at0.z, log_n0) | self.halo_link.halo_flags(
             log_mhalo0, at.z, at0.z
         )
         if self.steps.link is not None:
-            flags |= Extrapolation.LINK.where(self.steps.link.extrapolated(log_n0, at.z, at0.z))
+            flags |= Flag.LINK.where(self.steps.link.extrapolated(log_n0, at.z, at0.z))
         return log_mstar, log_n, log_mhalo, flags | self.gsmf.flags(log_mstar, at.z, log_n)

@@ -68,9 +68,12 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+_constant = jax.jit(lambda: jnp.zeros(()))
+
+
 def is_being_compiled() -> bool:
     """Whether a caller's `jit` is tracing, under which even constants give results that NumPy can't read."""
-    return is_traced(jnp.zeros(()))
+    return is_traced(_constant())
 
 
 def on_host(array: Any) -> bool:

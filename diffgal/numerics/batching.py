@@ -62,7 +62,9 @@ def in_batches(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
         parts = zip(first, *(jax.tree.leaves(run(start)) for start in starts), strict=True)
         return structure.unflatten(jnp.concatenate(leaves)[:count] for leaves in parts)
     if not starts:
-        return structure.unflatten(jax.device_put([np.asarray(leaf)[:count] for leaf in first]))
+        return structure.unflatten(
+            first if count == size else jax.device_put([np.asarray(leaf)[:count] for leaf in first])
+        )
 
     whole = [_aligned_empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in first]
     float64 = jax.dtypes.canonicalize_dtype(float) == np.float64

@@ -4,7 +4,8 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast, dataclass_transform
 
 import equinox as eqx
 import jax
@@ -21,10 +22,18 @@ _Static = tuple[Any, tuple[Any, ...]]
 _TRACED_TYPES = (jax.Array, np.ndarray, np.generic, float)
 
 # On a CPU a long call runs in batches that fit in the cache, since fresh memory costs more than arithmetic.
-_COLUMN_BATCH, _GRID_BATCH = 1 << 16, 1 << 18
+_COLUMN_BATCH, _GRID_BATCH = 1 << 16, 1 << 19
 
 
-class PerPoint(eqx.Module):
+@dataclass_transform(frozen_default=True, field_specifiers=(eqx.field,))
+class Record:
+    """A frozen dataclass and a pytree, for what a call makes and drops: a module takes far longer to build."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+
+
+class PerPoint(Record):
     """Arrays that broadcast with the other array arguments of a `pointwise` function."""
 
 
@@ -90,8 +99,10 @@ def pointwise(function: F, *, shortest: int = 0) -> F:
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             args = bound.args
-        shared = [isinstance(arg, eqx.Module) and not isinstance(arg, PerPoint) for arg in args]
-        modules = _split([arg if is_shared else None for arg, is_shared in zip(args, shared, strict=True)])
+        shared = [isinstance(arg, eqx.Module | Record) and not isinstance(arg, PerPoint) for arg in args]
+        static, traced = _split(
+            [arg if is_shared else None for arg, is_shared in zip(args, shared, strict=True)]
+        )
         arrays, structure = jax.tree.flatten(
             [
                 None if is_shared else arg if isinstance(arg, PerPoint) else as_float(arg)
@@ -103,12 +114,15 @@ def pointwise(function: F, *, shortest: int = 0) -> F:
         long = {i: array for i, array in enumerate(arrays) if array.ndim == len(shape) > 0 and len(array) > 1}
 
         def of_rows(rows: dict[int, Any]) -> Any:
-            return program(*modules, structure.unflatten(rows.get(i, x) for i, x in enumerate(arrays)))
+            return program(static, traced, structure.unflatten(rows.get(i, x) for i, x in enumerate(arrays)))
 
-        if not long or 0 in shape or is_traced(modules[1]) or not all(map(on_host, arrays)):
+        if not long or 0 in shape or is_traced(traced) or not all(map(on_host, arrays)):
             return of_rows(long)
         size = _batch_length(shape, shortest)
-        return of_rows(long) if size == shape[0] or is_being_compiled() else in_batches(of_rows, long, size)
+        if size == shape[0] or is_being_compiled():
+            return of_rows(long)
+        traced = jax.device_put(traced) if size < shape[0] else traced
+        return in_batches(of_rows, long, size)
 
     return cast(F, call)
 

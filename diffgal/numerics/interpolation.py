@@ -49,6 +49,14 @@ def cubic(values: Sequence[Array], t: Array) -> Array:
     return high * (b * (t / 2) - a * ((t - 1) / 6)) + low * (d * ((t - 2) / 6) - c * ((t - 3) / 2))
 
 
+def read_once(blend: Array) -> Array:
+    """The same values, whose nodes XLA will read once and not again for each use; tenfold faster on a CPU.
+
+    JAX 0.10 ignores the barrier there, but does not repeat a division.
+    """
+    return jax.lax.optimization_barrier(blend / jnp.where(jnp.isnan(blend), 2, 1))
+
+
 def _cubic_slope(differences: Sequence[Array], t: Array) -> Array:
     """The derivative of `cubic`, from the three differences between its values."""
     a, b, c = differences
@@ -75,7 +83,8 @@ def _blend(
     corners = len(values) - 3 * sum(strides) + (strides[slope_axis] if slope_axis >= 0 else 0)
     # XLA clamps each index that it reads, so shift the table and keep one index.
     index, offsets = index.astype(int), _over_trailing_axes(offsets, values)
-    return _combine(strides, lambda shift: take(values[shift : shift + corners], index), offsets, slope_axis)
+    blend = _combine(strides, lambda shift: take(values[shift : shift + corners], index), offsets, slope_axis)
+    return read_once(blend) if offsets else blend
 
 
 def _transposable_blend(
@@ -149,6 +158,12 @@ def interpolate(values: Array, lattice: Lattice, x: Array) -> Array:
     """Values of shape (lattice.count, ...) at x, with shape (*x.shape, ...)."""
     first, t = lattice.stencil(x)
     return look_up((1,), values, first, (t,))
+
+
+def interpolate_2d(values: Array, rows: Lattice, columns: Lattice, y: Array, x: Array) -> Array:
+    """Values of shape (rows.count, columns.count), at y and x."""
+    (row, s), (column, t) = rows.stencil(y), columns.stencil(x)
+    return look_up((columns.count, 1), values.ravel(), columns.count * row + column, (s, t))
 
 
 def take(values: Array, index: Array) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from diffgal.numerics.arrays import confine, finite, nan_unless
-from diffgal.numerics.batching import in_parts
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.numerics.batching import in_batches, in_parts
+from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, cubic, interpolate, look_up, take
 from diffgal.numerics.redshifts import REDSHIFT_LATTICE, Epoch, confine_redshift, point_count
 from diffgal.numerics.roots import solve_monotonic
@@ -21,6 +21,7 @@ _INVERSE_TOLERANCE_DEX = 1e-4
 # The values whose roots are tabulated, which are ranks. Fewer points do not repay compiling that table.
 _TARGETS = Lattice(-12.0, 3.0, 301)
 _FEWEST_INVERTED = 1 << 16
+_ROWS_AT_ONCE = 32
 
 
 def storable(values: Array) -> Array:
@@ -36,7 +37,7 @@ def _is_defined(value: Array) -> Array:
     return jnp.abs(value) < 1e15
 
 
-class Table(eqx.Module):
+class Table(Record):
     """A function's values on a lattice, to be read at the `Epoch` that it was built for.
 
     Attributes:
@@ -72,10 +73,17 @@ class Table(eqx.Module):
         """Masses and redshifts on separate axes: each mass reads four whole columns."""
         rank = max(x.ndim, row.ndim)
         x_shape, z_shape = ((1,) * (rank - array.ndim) + array.shape for array in (x, row))
-        grid = interpolate(take(jnp.asarray(self.values), row.ravel()).T, self.lattice, x.ravel())
+        columns = self._columns(row.ravel(), x.size)
+        grid = interpolate(columns, self.lattice, x.ravel())
         paired_axes = [axis + side for axis in range(rank) for side in (0, rank)]
         shape = np.multiply(x_shape, z_shape).astype(int)
         return grid.reshape(x_shape + z_shape).transpose(paired_axes).reshape(shape)
+
+    def _columns(self, rows: Array, readers: int) -> Array:
+        """These rows, transposed. For many readers, a loop lays them out once, before any is read."""
+        count = self.lattice.count
+        size = count if readers <= count else -(-count // 2)
+        return in_batches(lambda part: take(part.T, rows).T, jnp.asarray(self.values).T, size)
 
     def invert(self, target: Array, at: Epoch) -> Array:
         """The x at which a falling function takes the target value; NaN if it never does."""
@@ -140,7 +148,7 @@ def _roots(table: Table, between_rows: bool) -> Table:
     return Table(storable(nan_unless(error < _INVERSE_TOLERANCE_DEX, roots)), _TARGETS)
 
 
-class _Tables(eqx.Module):
+class _Tables(Record):
     """Stands for the function whose results these are."""
 
     tables: Any
@@ -168,7 +176,8 @@ def tabulated(function: Any, lattice: Lattice, points: int, at: Epoch, *others: 
     """
     if points <= lattice.count * len(at.rows()):
         return function
-    return _tabulate(function, lattice, at.by_row(), *others)
+    size = min(at.row_count, _ROWS_AT_ONCE)
+    return in_batches(lambda rows: _tabulate(function, lattice, rows, *others), at.by_row(), size)
 
 
 @pointwise

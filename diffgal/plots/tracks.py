@@ -17,7 +17,7 @@ _GREY = "0.35"
 
 
 def plot_tracks(rows: TrackRows) -> Figure:
-    """One model's tracks are coloured by mass, and several models' by model. Extrapolation is dashed."""
+    """One model's tracks are coloured by mass, and several models' by model. Flag is dashed."""
     order = np.argsort(rows.columns["z"][: rows.redshifts])
     tracks = {name: values.reshape(-1, rows.redshifts)[:, order] for name, values in rows.columns.items()}
     labels = [_model_label(rows, tracks, index) for index in range(len(tracks["z"]))]

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.calibration import Extrapolation, Flagged, flag_arrays
 from diffgal.errors import InputError
+from diffgal.flags import Flag, Flagged, flags_where
 from diffgal.links import HaloLink
 from diffgal.links.base import score_of
 from diffgal.links.halo_tables import HaloTables
@@ -21,7 +21,7 @@ from diffgal.mass_functions import MassFunction
 from diffgal.model import Source, resolve
 from diffgal.model.chain import FINE_HALO_MASSES, Match
 from diffgal.numerics.arrays import LN10, Numeric, as_float, broadcastable, finite, is_traced, nan_unless
-from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.compilation import Record, pointwise
 from diffgal.numerics.redshifts import Epoch, point_count
 from diffgal.numerics.tables import Table, tabulated
 
@@ -50,10 +50,8 @@ class TypeTracks(eqx.Module, Flagged):
         lower, upper: The 16th and 84th percentiles in mass.
         star_forming, quiescent: Each type's median progenitor. NaN for z < z0, or if it has no members.
         quiescent_fraction: At z0.
-        valid: False where any of the five is undefined, as the types' are for z < z0. Each has its own too.
-        extrapolated: True where the median is outside an ingredient's calibrated range, or where one type
-            is under 1% of the galaxies.
-        flags: Why, as bits; `reasons` and `why()` spell them out.
+        flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out. A point is `valid` if all five
+            histories are, which the types' are not for z < z0. A type under 1% of the galaxies is `extrapolated`.
         kind: Which stellar mass it holds.
     """
 
@@ -63,8 +61,6 @@ class TypeTracks(eqx.Module, Flagged):
     star_forming: History
     quiescent: History
     quiescent_fraction: Array
-    valid: Array
-    extrapolated: Array
     flags: Array
     kind: str = eqx.field(static=True)
 
@@ -108,7 +104,7 @@ def type_tracks(
     return _type_tracks(steps, log_mstar0, log_n0, *fraction_and_flag, at, at0, table, cell)
 
 
-class _Steps(eqx.Module):
+class _Steps(Record):
     gsmf: MassFunction
     link: HaloLink
     halos: HaloTables
@@ -157,14 +153,11 @@ def _type_tracks(
         for index in range(len(scores))
     )
     flags = (
-        Extrapolation.GALAXY_TYPE.where((unmeasured > 0) | ((rarer > 0) & (rarer < _RAREST_TYPE)))
+        Flag.GALAXY_TYPE.where((unmeasured > 0) | ((rarer > 0) & (rarer < _RAREST_TYPE)))
         | link.halo_flags(log_mhalo0, z, z0)
         | link.spread_flags(log_n0, z, z0)
         | gsmf.flags(log_mstar0, z0, log_n0)
         | gsmf.flags(log_mstar[0], z, log_n[0])
     )
-    _, extrapolated, flags = flag_arrays(known[0], flags)
-    valid = jnp.all(known, axis=0)
-    return TypeTracks(
-        median, lower, upper, star_forming, quiescent, fraction, valid, extrapolated, flags, gsmf.kind
-    )
+    flags = flags_where(known[0], flags) | Flag.UNDEFINED.where(~jnp.all(known, axis=0))
+    return TypeTracks(median, lower, upper, star_forming, quiescent, fraction, flags, gsmf.kind)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.calibration import Flagged, flag_arrays
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
+from diffgal.flags import Flagged, flags_where
 from diffgal.links import Link
 from diffgal.links.base import score_of
 from diffgal.links.distribution import probability_below
@@ -38,15 +38,11 @@ class Population(eqx.Module, Flagged):
         median: log10 Msun.
         survival: The fraction not yet merged into a larger galaxy; the distribution is that of these alone.
             1 for progenitors, and NaN if the link does not model it.
-        valid: False where the model is undefined; the values there are NaN.
-        extrapolated: True where a valid element is outside an ingredient's calibrated range.
-        flags: Why, as bits; `reasons` and `why()` spell them out.
+        flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out.
     """
 
     median: Array
     survival: Array
-    valid: Array
-    extrapolated: Array
     flags: Array
     gsmf: MassFunction
     _tabulated: tuple[Any, ...]
@@ -84,7 +80,7 @@ class Population(eqx.Module, Flagged):
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Array:
         """Random log10 masses, of shape `shape` followed by the population's own."""
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        scores = random_numbers(jax.random.normal, key, shape + self.valid.shape)
+        scores = random_numbers(jax.random.normal, key, shape + self.median.shape)
         return _mass_at(*self._arguments(scores, inverted=True))
 
 
@@ -148,8 +144,8 @@ def describe(
     tabulated = table, cell, log_n0, *_ = galaxies.tabulate(log_mstar0, z, z0)
     at = Epoch.of(z, log_mstar0, z0)
     stars = galaxies.gsmf.rank_tables(at)[0].with_roots(point_count(log_mstar0, z, z0), at)
-    log_n, median, survival, *flags = _describe(log_mstar0, galaxies, stars, at, table, cell, log_n0, z0)
-    return Population(median, survival, *flags, galaxies.gsmf, tabulated), log_n0, log_n  # type: ignore[call-arg]
+    log_n, median, survival, flags = _describe(log_mstar0, galaxies, stars, at, table, cell, log_n0, z0)
+    return Population(median, survival, flags, galaxies.gsmf, tabulated), log_n0, log_n
 
 
 @pointwise
@@ -162,4 +158,4 @@ def _describe(
     flags = galaxies.start_flags(log_mstar0, log_n0, at.z, z0) | galaxies.gsmf.flags(
         median, at.z, ranks.median
     )
-    return nan_unless(valid, ranks.median), median, nan_unless(valid, survival), *flag_arrays(valid, flags)
+    return nan_unless(valid, ranks.median), median, nan_unless(valid, survival), flags_where(valid, flags)

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.calibration import Flagged, flag_arrays
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
+from diffgal.flags import Flagged, flags_where
 from diffgal.links import Link
 from diffgal.links.curves import hold, invert
 from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, probability_below
@@ -29,7 +29,7 @@ from diffgal.numerics.arrays import (
     is_traced,
     nan_unless,
 )
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.redshifts import Epoch
 from diffgal.numerics.tables import Table
@@ -44,7 +44,7 @@ _SQUEEZED = Lattice(-7.5, 7.5, 129)
 _RAREST, _FAINTEST = -9.0, 1e-4
 
 
-class _Densities(eqx.Module):
+class _Densities(Record):
     """ln of the probability per unit of d; shape (nodes, _SQUEEZED.count)."""
 
     ln: Array
@@ -69,16 +69,12 @@ class Membership(eqx.Module, Flagged):
         probability: As from `weights`.
         cdf: The share of the population, at the galaxy's redshift, that is less massive than it.
         in_window: Whether its mass is within the population's central 68%.
-        valid: False where the model or the galaxy is undefined; the numbers there are NaN.
-        extrapolated: True where a valid galaxy is outside an ingredient's calibrated range.
-        flags: Why, as bits; `reasons` and `why()` spell them out.
+        flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out.
     """
 
     probability: Array
     cdf: Array
     in_window: Array
-    valid: Array
-    extrapolated: Array
     flags: Array
 
 
@@ -113,7 +109,7 @@ def _place(
         nan_unless(valid, per_galaxy / (LN10 * volume * ranks.width)),
         nan_unless(valid, probability_below(-score)),
         valid & (jnp.abs(score) <= 1),
-        *flag_arrays(valid, flags),
+        flags_where(valid, flags),
     )
 
 

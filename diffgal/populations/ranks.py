@@ -17,11 +17,11 @@ from diffgal.links.table import tabulate_ranks
 from diffgal.mass_functions import KINDS, Kernel, MassFunction
 from diffgal.model import Resolved
 from diffgal.numerics.arrays import finite, is_traced, nan_unless
-from diffgal.numerics.compilation import compiled
+from diffgal.numerics.compilation import Record, compiled
 from diffgal.numerics.redshifts import confine_redshift
 
 
-class RankedGalaxies(eqx.Module):
+class RankedGalaxies(Record):
     """A mass function, a link, and the random error of measured masses (None if they have none)."""
 
     gsmf: MassFunction
@@ -72,7 +72,7 @@ class RankedGalaxies(eqx.Module):
         )
 
     def start_flags(self, log_mstar0: Array, log_n0: Array, z: Array, z0: Array) -> Array:
-        """Where the galaxies at z0, or the link, are outside a calibrated range, as bits of `Extrapolation`."""
+        """Where the galaxies at z0, or the link, are outside a calibrated range, as bits of `Flag`."""
         return self.gsmf.flags(log_mstar0, z0, log_n0) | self.link.spread_flags(log_n0, z, z0)
 
 
@@ -84,7 +84,7 @@ def rank_widths(stars: Profile, kernels: list[Kernel], z: Array) -> Array:
     return nonzero_width(variance * before_scatter(stars, kernels, z) ** 2)
 
 
-class _MeasuredStep(eqx.Module):
+class _MeasuredStep(Record):
     """From measured to true rank at z0, along the link, and back to measured rank at z."""
 
     step: Any

@@ -14,7 +14,8 @@ from diffgal.errors import InputError
 from diffgal.mass_functions.base import STELLAR_MASSES, MassFunction
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import LN10, Numeric, finite, is_traced, nan_unless
-from diffgal.numerics.redshifts import Epoch, rows_for
+from diffgal.numerics.batching import in_batches, padded
+from diffgal.numerics.redshifts import Epoch
 from diffgal.numerics.tables import Table, storable
 from diffgal.scatter.kernels import Gaussian, Kernel, as_kernel
 
@@ -101,7 +102,9 @@ class Convolved(MassFunction):
 
     def log_phi(self, log_m: Numeric, z: Numeric) -> Array:
         at = Epoch.of(z, log_m)
-        table = Table(rows_for(self._source_rows, at)[0], self.lattice)
+        rows = padded(at.rows(), max(at.row_count, 2))
+        # In a loop, so that the source is evaluated once and not again at each of the many look-ups.
+        table = Table(in_batches(self._source_rows, rows, -(-len(rows) // 2)), self.lattice)
         ln_density = functools.partial(_ln_density, table, at)
         weights, widths = self.kernel.mixture(z)
         good = jnp.all(widths >= 0, axis=0)

@@ -3,7 +3,6 @@
 import functools
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,7 +11,7 @@ from diffgal.errors import InputError, known_name
 from diffgal.mass_functions.base import KINDS, MassFunction
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import Numeric, finite, nan_unless
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.interpolation import interpolate, take
 from diffgal.numerics.redshifts import MAX_REDSHIFT, Epoch, confine_redshift, rows_for
 from diffgal.numerics.tables import Table, storable
@@ -22,7 +21,7 @@ from diffgal.scatter.scatters import Scatter
 from diffgal.scatter.shifts import FITTED, MASSES, ROWS, solve_shifts
 
 
-class _ShiftedRanks(eqx.Module):
+class _ShiftedRanks(Record):
     """Stands for a table of a deconvolved function's ranks, whose sharp edge no table would resolve.
 
     Attributes:

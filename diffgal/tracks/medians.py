@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.calibration import Flagged, flag_arrays
 from diffgal.cosmology import Cosmology
 from diffgal.errors import known_name
+from diffgal.flags import Flagged, flags_where
 from diffgal.links import HaloLink, Link
 from diffgal.links.curves import hold
 from diffgal.links.halo import may_descend
@@ -20,7 +20,7 @@ from diffgal.mass_functions.parameters import Parameter
 from diffgal.model import Resolved, Source, resolve
 from diffgal.model.chain import Chain
 from diffgal.numerics.arrays import LN10, Numeric, broadcastable, finite, leading, nan_unless
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.redshifts import Epoch, confine_redshift, rows_for
 from diffgal.numerics.tables import Table
 from diffgal.populations.masses import describe
@@ -37,9 +37,7 @@ class Track(eqx.Module, Flagged):
         log_mstar: Stellar mass at z, log10 Msun.
         log_n: Its rank, log10 n(>M) in Mpc^-3.
         log_mhalo: The median history, or for z < z0 descendant, of the galaxies' median halo at z0, log10 Msun.
-        valid: False where the model is undefined; the values there are NaN.
-        extrapolated: True where a valid point is outside an ingredient's calibrated range.
-        flags: Why, as bits; `reasons` and `why()` spell them out.
+        flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out.
         baryon_fraction: Ωb / Ωm.
         kind: Which stellar mass it holds: "intrinsic", "true" or "observed".
         log_mstar_lo, log_mstar_hi: For a population's median, the central 68% of its masses; otherwise None.
@@ -49,8 +47,6 @@ class Track(eqx.Module, Flagged):
     log_mstar: Array
     log_n: Array
     log_mhalo: Array
-    valid: Array
-    extrapolated: Array
     flags: Array
     baryon_fraction: Array
     kind: str = eqx.field(static=True)
@@ -65,7 +61,7 @@ class Track(eqx.Module, Flagged):
         return nan_unless(known, 10**log_ratio / leading(self.baryon_fraction, log_ratio))
 
 
-class RankTracks(eqx.Module):
+class RankTracks(Record):
     """Tracks that carry the rank of each mass as it stands, along a link's median.
 
     Attributes:
@@ -96,7 +92,7 @@ class RankTracks(eqx.Module):
 @pointwise
 def _follow(chain: Chain, log_mstar0: Array, at: Epoch, at0: Epoch) -> tuple[Array, ...]:
     log_mstar, log_n, log_mhalo, flags = chain(log_mstar0, at, at0)
-    return log_mstar, log_n, log_mhalo, *flag_arrays(~jnp.isnan(log_mstar), flags)
+    return log_mstar, log_n, log_mhalo, flags_where(~jnp.isnan(log_mstar), flags)
 
 
 def _per_year(log_mstar: Array, per_redshift: Array, z: Array, cosmo: Cosmology) -> Array:
@@ -123,7 +119,7 @@ def with_growth_rate(tracks: Any, log_mstar0: Array, z: Array, z0: Array) -> tup
     return result, _per_year(mass, slope, z, tracks.halo_link.cosmo)
 
 
-class PopulationTracks(eqx.Module):
+class PopulationTracks(Record):
     """Tracks that are the medians of the progenitors or descendants of galaxies of a true or observed mass.
 
     Attributes:
@@ -141,10 +137,9 @@ class PopulationTracks(eqx.Module):
         [widths] = rows_for(lambda z: rank_widths(profile(self.galaxies.gsmf, z), self.scatters, z), at0)
         halos = self.halo_link.tables(at, at0, found.median.size, log_n0.size, self.descends)
         log_mhalo = _median_halo(halos, Table(widths, RANKS), log_n0, found.median, at, at0)
-        flags = found.valid, found.extrapolated, found.flags
         band = map(found.quantile, _CENTRAL_68)
         fraction = self.halo_link.cosmo.baryon_fraction
-        return Track(found.median, log_n, log_mhalo, *flags, fraction, found.kind, *band, found.survival)
+        return Track(found.median, log_n, log_mhalo, found.flags, fraction, found.kind, *band, found.survival)
 
     def growth_rate(self, log_mstar0: Array, z: Array, z0: Array) -> Array:
         return with_growth_rate(self, log_mstar0, z, z0)[1]

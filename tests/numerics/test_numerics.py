@@ -6,13 +6,13 @@ import mpmath
 import numpy as np
 import pytest
 from diffgal.numerics.elementary import ln, normal_cdf, power
-from diffgal.numerics.batching import standard_length
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
+from diffgal.numerics.batching import standard_length
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.interpolation import Lattice, interpolate, spline_weights
 from diffgal.numerics.quadrature import integrate, log_integral_above

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, PartitionSpec
 
-from diffgal.calibration import Extrapolation
 from diffgal.devices import local_mesh
+from diffgal.flags import Flag
 from diffgal.numerics.batching import in_batches
 from diffgal.numerics.quantiles import quantiles_of
 from diffgal.tracks.grids.ensemble import Ensemble
@@ -35,7 +35,7 @@ VARIABLES = {
     "survival": ("", "share of the galaxies that has not merged into a larger one"),
     "valid": ("", "whether the model is defined here"),
     "extrapolated": ("", "whether it is outside an ingredient's calibrated range"),
-    "flags": ("", f"why: the sum of {', '.join(f'{bit.value} {bit.label}' for bit in Extrapolation)}"),
+    "flags": ("", f"why: the sum of {', '.join(f'{bit.value} {bit.label}' for bit in Flag)}"),
 }
 TRACK_VARIABLES = ("log_mstar", "log_n", "log_mhalo", *FLAGS)
 POPULATION_VARIABLES = ("log_mstar_lo", "log_mstar_hi", "survival")
@@ -95,11 +95,14 @@ def _block(
 
 
 def _flag_of_draws(name: str, values: Array) -> Array:
-    """Valid where every draw is, and extrapolated, for any of their reasons, where half of them are."""
+    """Valid where every draw is, extrapolated where half of them are, and flagged as any is."""
     if name == "valid":
         return jnp.all(values, axis=0)
-    half = 2 * jnp.sum(values > 0, axis=0) >= len(values)
-    return half if name == "extrapolated" else jnp.where(half, jnp.bitwise_or.reduce(values, axis=0), 0)
+    return (
+        2 * jnp.sum(values, axis=0) >= len(values)
+        if name == "extrapolated"
+        else jnp.bitwise_or.reduce(values, axis=0)
+    )
 
 
 def _on_each_device(mesh: Mesh, ensemble: Ensemble, request: Request, *blocks: Any) -> dict[str, Array]:

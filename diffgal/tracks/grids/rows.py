@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from diffgal.calibration import Extrapolation, reasons_among
 from diffgal.errors import InputError, keyword, known_name
+from diffgal.flags import Flag, flags_among
 from diffgal.links import LINKS
 from diffgal.numerics.arrays import Numeric
 from diffgal.text import aligned
@@ -144,7 +144,7 @@ class TrackRows:
             comments.append(
                 "log_mstar_lo, _hi: the central 68% of the galaxies; survival: the share not yet merged"
             )
-        comments += reasons_among(self.columns["flags"][rows]).meanings
+        comments += flags_among(self.columns["flags"][rows]).meanings
         if self.levels:
             comments.append(
                 "log_mstar_p*: percentiles of the median track over the draws, not the galaxies' spread"
@@ -216,7 +216,7 @@ def track_table(
 
 def _cell(name: str, value: Any) -> str:
     if name == "flags":
-        return Extrapolation(value).label or "-"
+        return Flag(value).label or "-"
     if name in (*FLAGS, "link", "kind"):
         return str(value)
     if name in ("growth_rate", "efficiency"):
