@@ -70,10 +70,10 @@ class Resolved:
             "gsmf"
         }:
             raise InputError(
-                f"haloes are matched to intrinsic masses, and this mass function is of {self.kind} ones. For a "
-                f"track, say which your masses are, with {keyword('mass', self.kind)} or "
-                f"{keyword('mass', 'intrinsic')}; to deconvolve it for any job, give it as {keyword('model')}; "
-                "or, if it has no scatter, build it with kind='intrinsic'"
+                f"haloes are matched to intrinsic masses, and this mass function is of {self.kind} ones. "
+                f"Say which your masses are: {keyword('mass', self.kind)}, or {keyword('mass', 'intrinsic')} "
+                f"to deconvolve it. (In Python, model= or dg.deconvolve does that for any job; a function "
+                "with no scatter is built with kind='intrinsic'.)"
             )
 
     def draws(self, count: int, seed: int) -> Model:

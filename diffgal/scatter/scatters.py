@@ -6,14 +6,14 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.errors import InputError, known_name
+from diffgal.errors import InputError, keyword, known_name
 from diffgal.mass_functions.base import KINDS, MassFunction
 from diffgal.mass_functions.parameters import Evolving, Parameter, as_parameter
 from diffgal.numerics.arrays import Numeric, as_float, is_traced
 from diffgal.scatter.convolution import convolve
 from diffgal.scatter.kernels import Gaussian, GaussianLorentzian, Kernel, StudentT, as_kernel
 
-MAX_WIDTH = 1.5  # dex
+_WIDEST = {"sigma_shmr": 1.0, "sigma_ran": 1.5}  # dex
 
 
 class RandomError(eqx.Module):
@@ -64,10 +64,12 @@ class Scatter(eqx.Module):
     sigma_ran: Parameter | Kernel = eqx.field(converter=as_width, default_factory=RandomError)
 
     def __check_init__(self) -> None:
-        for name, width in vars(self).items():
-            if eqx.is_array(width) and not is_traced(width) and (width.ndim or not 0 <= width <= MAX_WIDTH):
+        for name, most in _WIDEST.items():
+            width = getattr(self, name)
+            if eqx.is_array(width) and not is_traced(width) and (width.ndim or not 0 <= width <= most):
                 raise InputError(
-                    f"{name} = {width} must be one width from 0 to {MAX_WIDTH} dex, a function of z or a kernel"
+                    f"{keyword(name)} = {width} must be one width from 0 to {most:g} dex, a function of z "
+                    "or a kernel"
                 )
 
     @property
