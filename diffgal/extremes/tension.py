@@ -31,7 +31,7 @@ from diffgal.model.resolver import Resolved
 from diffgal.numerics.arrays import Numeric
 from diffgal.populations.slices import survey_area
 from diffgal.scatter import Scatter
-from diffgal.scatter.scatters import KERNELS, MAX_WIDTH
+from diffgal.scatter.scatters import KERNELS, WIDEST
 
 MAX_DRAWS = 2000
 
@@ -130,9 +130,9 @@ def _shaped(width: Any, kernel: str | None) -> Any:
     if kernel is None:
         return width
     usual = KERNELS[known_name(kernel, KERNELS, "kernel")].kernel
-    if not (width is None or callable(width) or (np.ndim(width) == 0 and 0 < width <= MAX_WIDTH)):
+    if not (width is None or callable(width) or (np.ndim(width) == 0 and 0 < width <= WIDEST["sigma_ran"])):
         raise InputError(
-            f"{keyword('sigma_ran', width)} must be above 0 and at most {MAX_WIDTH} dex, with a kernel"
+            f"{keyword('sigma_ran', width)} must be above 0 and at most {WIDEST['sigma_ran']} dex, with a kernel"
         )
     return usual if width is None else type(usual)(width)  # type: ignore[call-arg]
 

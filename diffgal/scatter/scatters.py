@@ -13,7 +13,7 @@ from diffgal.numerics.arrays import Numeric, as_float, is_traced
 from diffgal.scatter.convolution import convolve
 from diffgal.scatter.kernels import Gaussian, GaussianLorentzian, Kernel, StudentT, as_kernel
 
-_WIDEST = {"sigma_shmr": 1.0, "sigma_ran": 1.5}  # dex
+WIDEST = {"sigma_shmr": 1.0, "sigma_ran": 1.5}  # dex
 
 
 class RandomError(eqx.Module):
@@ -64,7 +64,7 @@ class Scatter(eqx.Module):
     sigma_ran: Parameter | Kernel = eqx.field(converter=as_width, default_factory=RandomError)
 
     def __check_init__(self) -> None:
-        for name, most in _WIDEST.items():
+        for name, most in WIDEST.items():
             width = getattr(self, name)
             if eqx.is_array(width) and not is_traced(width) and (width.ndim or not 0 <= width <= most):
                 raise InputError(
