@@ -19,6 +19,7 @@ from diffgal.numerics.redshifts import confine_redshift, of_redshift
 _SIMULATION_H = 0.678
 # The factor in mass over which a main branch feels the variance (Neistein et al. 2006).
 _BRANCH_STEP = 2.2
+_PIVOT_HALO_NODE = round((12.0 - HALO_MASSES.low) / HALO_MASSES.step)
 # The rows of a table of histories: sqrt(Δω + offset), as far as z = 30 in any cosmology.
 _STEP_OFFSET = 0.25
 _ROOT_STEPS = Lattice(math.sqrt(_STEP_OFFSET), 7.2, 256)
@@ -27,6 +28,11 @@ _ROOT_STEPS = Lattice(math.sqrt(_STEP_OFFSET), 7.2, 256)
 def collapse_time(cosmo: Cosmology, z: Array) -> Array:
     """ω = 1.686 / D(z), the time that histories are written in, for usable z."""
     return of_redshift(lambda z: COLLAPSE_THRESHOLD / cosmo.growth(z), z)
+
+
+def spread_time(cosmo: Cosmology, pace: Array, z: Array) -> Array:
+    """ω as a halo of 10^12 Msun feels it. The spread depends almost on ratios of ω alone, so one mass serves."""
+    return pace[_PIVOT_HALO_NODE] * collapse_time(cosmo, z)
 
 
 class HaloHistory(eqx.Module):

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffgal.calibration import Calibration
-from diffgal.cosmology import COLLAPSE_THRESHOLD
+from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology
+from diffgal.halos.assembly import collapse_time
 from diffgal.numerics.arrays import LN10, as_float
 
 # About the rank of the Milky Way, where the trees are most numerous.
@@ -18,7 +19,7 @@ PIVOT_RANK = -2.5
 class HistorySpread(eqx.Module):
     """The spread of main-progenitor histories, on the clock ω = 1.686 / D(z).
 
-    Methods take ω at the later of two redshifts, and the step Δω back to the earlier. The defaults are the
+    The scatter's methods take ω at the later of two redshifts, and the step Δω back to the earlier. The defaults are the
     output of scripts/calibrate_halo_link.py.
 
     Attributes:
@@ -72,9 +73,10 @@ class HistorySpread(eqx.Module):
         # Stellar masses change smoothly, so the correlation falls as a Gaussian.
         return -jnp.expm1(-((jnp.log1p(delta_omega / omega) / self.memory) ** 2))
 
-    def merger_depth(self, omega: Array, delta_omega: Array) -> Array:
-        """The dex by which mergers thin the count of the commonest haloes."""
-        folds = jnp.log(1 + delta_omega / omega)
+    def merger_depth(self, late: Array, early: Array) -> Array:
+        """The dex by which mergers thin the count of the commonest haloes, in the default cosmology."""
+        omega, earlier = (collapse_time(Cosmology(), z) for z in (late, early))
+        folds = jnp.where(early > late, jnp.abs(jnp.log(earlier / omega)), 0)
         delayed = jnp.where(
             folds > 0, jnp.exp(self.merger_delay * jnp.log(jnp.where(folds > 0, folds, 1))), 0
         )

@@ -11,7 +11,6 @@ from diffgal.calibration import Calibration, beyond
 from diffgal.cosmology import Cosmology
 from diffgal.flags import Flag
 from diffgal.halos import HaloHistory, HaloMassFunction, Multiplicity, Subhalos
-from diffgal.halos.assembly import collapse_time
 from diffgal.halos.concentration import ConcentrationSpread
 from diffgal.halos.model import HaloModel, Spread
 from diffgal.halos.spread import HistorySpread
@@ -19,12 +18,13 @@ from diffgal.links.base import Link, confine_link_arguments
 from diffgal.links.distribution import SCORES, RankDistribution, Transition
 from diffgal.links.halo_spread import Conditions, TreeStep, conditions
 from diffgal.links.halo_tables import HaloTables
+from diffgal.links.mergers import extra_mergers, merger_depth
 from diffgal.links.shuffle import RANKS, at_both_ends, profile
 from diffgal.links.table import share_below, tabulate_ranks
 from diffgal.mass_functions import Kernel, MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.numerics.arrays import Numeric, confine, nan_unless, on_host
-from diffgal.numerics.compilation import pointwise
+from diffgal.numerics.compilation import Record, pointwise
 from diffgal.numerics.redshifts import Epoch, point_count
 from diffgal.scatter import Scatter
 
@@ -106,6 +106,11 @@ class HaloLink(Link):
         """The median main progenitor's mass at z >= z0, log10 Msun, of haloes of 10^log_mhalo0 Msun at z0."""
         return self.history.log_mass(log_mhalo0, z, z0, self.cosmo)
 
+    def _extra_mergers(self) -> Array:
+        if isinstance(self.spread, ConcentrationSpread):
+            return np.zeros(0)
+        return extra_mergers(self.halos, self.history, self.spread)
+
     def tables(
         self, at: Epoch, at0: Epoch, points: int, starts: int = 0, descends: bool = True
     ) -> HaloTables:
@@ -117,7 +122,16 @@ class HaloLink(Link):
         ranks, ranks0 = ranks.with_roots(points if descends else 0, at), ranks0.with_roots(starts, at0)
         pace = self.history.pace(self.cosmo)
         histories = self.history.table(pace, self.cosmo.h) if points > _FEWEST_TABULATED else None
-        return HaloTables(ranks, ranks0, pace, histories, self.cosmo, self.history, self.spread, descends)
+        return HaloTables(
+            ranks,
+            ranks0,
+            pace,
+            histories,
+            self.cosmo,
+            self.history,
+            self.spread,
+            self._extra_mergers() if descends else None,
+        )
 
     def descendant_halo_mass(self, log_mhalo0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         """The median surviving descendant's mass at z <= z0, log10 Msun. NaN for z > z0."""
@@ -133,18 +147,8 @@ class HaloLink(Link):
     def cdf(self, log_n: Numeric, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
         return share_below(log_n, *tabulate_ranks(self, log_n0, z, z0))
 
-    @pointwise
     def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
-        log_n0, z, z0, good = confine_link_arguments(log_n0, z, z0)
-        good = good & ~beyond(log_n0, (RANKS.low, RANKS.high))
-        if isinstance(self.spread, ConcentrationSpread):
-            return nan_unless(good & (z >= z0), jnp.ones(()))
-        # Mergers depend on the ratio of the two ω alone, so the histories' pace cancels.
-        omega = collapse_time(self.cosmo, z)
-        depth = self.spread.merger_depth(
-            omega, jnp.where(z0 > z, jnp.abs(collapse_time(self.cosmo, z0) - omega), 0)
-        )
-        return nan_unless(good, self.spread.among_survivors(log_n0, depth)[1])
+        return _survival(_Mergers(self.spread, self._extra_mergers()), log_n0, z, z0)
 
     def transition(self, z: Array, z0: Array) -> Transition:
         if isinstance(self.spread, ConcentrationSpread):
@@ -155,7 +159,7 @@ class HaloLink(Link):
             profiles = profile(self.halos, z), profile(self.gsmf, z)
             return conditions(z, *profiles, self.gsmf.kind, self.scatter, self.cosmo, pace)
 
-        return Transition(TreeStep(self.spread), *at_both_ends(at, z, z0))
+        return Transition(TreeStep(self.spread, self._extra_mergers()), *at_both_ends(at, z, z0))
 
     def _count_flags(self, z: Array, z0: Array) -> Array:
         z_range = self.halos.calibration.z_range
@@ -180,6 +184,20 @@ class HaloLink(Link):
         early, late = jnp.maximum(z, z0), jnp.minimum(z, z0)
         outside = beyond(early, self.spread.calibration.z_range) | beyond(late, self.spread.late_z_range)
         return self._count_flags(z, z0) | Flag.LINK.where(outside | beyond(log_n0, _CALIBRATED_RANKS))
+
+
+class _Mergers(Record):
+    spread: Spread
+    extra: Array
+
+
+@pointwise
+def _survival(mergers: _Mergers, log_n0: Array, z: Array, z0: Array) -> Array:
+    log_n0, z, z0, good = confine_link_arguments(log_n0, z, z0)
+    spread, good = mergers.spread, good & ~beyond(log_n0, (RANKS.low, RANKS.high))
+    if isinstance(spread, ConcentrationSpread):
+        return nan_unless(good & (z >= z0), jnp.ones(()))
+    return nan_unless(good, spread.among_survivors(log_n0, merger_depth(spread, mergers.extra, z, z0))[1])
 
 
 class _ConcentrationStep(eqx.Module):

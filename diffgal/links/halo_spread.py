@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffgal.cosmology import Cosmology
-from diffgal.cosmology.variance import HALO_MASSES
-from diffgal.halos.assembly import collapse_time
+from diffgal.halos.assembly import spread_time
 from diffgal.halos.spread import PIVOT_RANK, HistorySpread
 from diffgal.links.base import confine_link_arguments
 from diffgal.links.distribution import RankDistribution
+from diffgal.links.mergers import merger_depth
 from diffgal.links.shuffle import RANKS, Profile, Shuffle, at_ranks, before_scatter, nonzero_width
 from diffgal.numerics.arrays import confine, finite
 from diffgal.numerics.compilation import compiled
@@ -19,12 +19,6 @@ from diffgal.numerics.redshifts import confine_redshift
 from diffgal.scatter import Scatter
 
 _PIVOT_NODE = round((PIVOT_RANK - RANKS.low) / RANKS.step)
-_PIVOT_HALO_NODE = round((12.0 - HALO_MASSES.low) / HALO_MASSES.step)
-
-
-def spread_time(cosmo: Cosmology, pace: Array, z: Array) -> Array:
-    """ω as a halo of 10^12 Msun feels it. The spread depends almost on ratios of ω alone, so one mass serves."""
-    return pace[_PIVOT_HALO_NODE] * collapse_time(cosmo, z)
 
 
 class Conditions(NamedTuple):
@@ -61,6 +55,7 @@ class TreeStep(eqx.Module):
     """Going back in time: scatter the ranks, then add back the galaxies that merge on the way."""
 
     spread: HistorySpread
+    extra_mergers: Array
 
     def __call__(
         self, log_n0: Array, z: Array, z0: Array, end: Conditions, start: Conditions
@@ -74,8 +69,8 @@ class TreeStep(eqx.Module):
 
         early, late = Conditions(*map(choose, end, start)), Conditions(*map(choose, start, end))
         clock = late.omega, jnp.where(z == z0, 0, jnp.abs(early.omega - late.omega))
-        widths, lopsidedness = self._shuffle_widths(early, late, *clock)
-        depth = self.spread.merger_depth(*clock)
+        depth = merger_depth(self.spread, self.extra_mergers, choose(z0, z), choose(z, z0))
+        widths, lopsidedness = self._shuffle_widths(early, late, depth, *clock)
         drift = jnp.where(backwards, 0, self.spread.among_survivors(log_n0, depth)[0])
         widths, known = finite(widths, 0.1)
         shuffle = Shuffle(log_n0 - drift, widths, lopsidedness)
@@ -88,11 +83,11 @@ class TreeStep(eqx.Module):
         )
 
     def _shuffle_widths(
-        self, early: Conditions, late: Conditions, omega: Array, delta_omega: Array
+        self, early: Conditions, late: Conditions, depth: Array, omega: Array, delta_omega: Array
     ) -> tuple[Array, Array]:
         """The width on `RANKS`, and the lopsidedness."""
         spread, clock = self.spread, (omega[..., None], delta_omega[..., None])
-        early_ranks = RANKS.nodes + spread.merger_drift(RANKS.nodes, spread.merger_depth(*clock))
+        early_ranks = RANKS.nodes + spread.merger_drift(RANKS.nodes, depth[..., None])
         from_halos = spread.rank_width(at_ranks(early.halo_slopes, early_ranks), *clock)
         then = at_ranks(early.star_slopes, early_ranks) * early.sigma[..., None]
         now = late.star_slopes * late.sigma[..., None]

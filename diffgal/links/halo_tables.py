@@ -1,17 +1,17 @@
 """Median haloes between two epochs, from tables."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from diffgal.cosmology import Cosmology
 from diffgal.halos import HaloHistory
+from diffgal.halos.assembly import spread_time
 from diffgal.halos.concentration import ConcentrationSpread
 from diffgal.halos.model import Spread
 from diffgal.links.base import confine_link_arguments
 from diffgal.links.curves import hold
-from diffgal.links.halo_spread import spread_time
+from diffgal.links.mergers import merger_depth
 from diffgal.links.shuffle import RANKS, reverse_median
 from diffgal.numerics.arrays import LN10, finite, nan_unless
 from diffgal.numerics.compilation import Record
@@ -28,7 +28,7 @@ class HaloTables(Record):
     Attributes:
         ranks, ranks0: Of halo masses, at z and at z0.
         pace, histories: From `HaloHistory.pace`; and for many points from `HaloHistory.table`, or else None.
-        descends: Whether any z may be below its z0. If not, descendants are not even compiled.
+        extra_mergers: None if no z is below its z0, and then descendants are not even compiled.
     """
 
     ranks: Table
@@ -38,7 +38,7 @@ class HaloTables(Record):
     cosmo: Cosmology
     history: HaloHistory
     spread: Spread
-    descends: bool = eqx.field(static=True)
+    extra_mergers: Array | None
 
     def _progenitor(self, log_mhalo0: Array, at: Epoch, at0: Epoch) -> Array:
         if type(self.history).log_mass is not HaloHistory.log_mass:
@@ -53,14 +53,16 @@ class HaloTables(Record):
         probed = [finite(self.ranks0(log_mhalo0 + probe, at0)) for probe in (-_PROBE, 0, _PROBE)]
         (lighter, log_n0, heavier), known = zip(*probed, strict=True)
         good = good & known[0] & known[1] & known[2] & (lighter > heavier) & (log_n0 >= RANKS.low) & (z <= z0)
-        if isinstance(self.spread, ConcentrationSpread):
+        if isinstance(self.spread, ConcentrationSpread) or self.extra_mergers is None:
             return nan_unless(good & (z == z0), log_n0)
         slope = jnp.where(good, (lighter - heavier) / (2 * _PROBE), 1)
         curvature = jnp.where(good, (2 * log_n0 - lighter - heavier) / _PROBE**2, 0)
 
         omega, earlier = (spread_time(self.cosmo, self.pace, each) for each in (z, z0))
         clock = omega, jnp.where(z0 > z, jnp.abs(earlier - omega), 0)
-        drift, survival = self.spread.among_survivors(log_n0, self.spread.merger_depth(*clock))
+        drift, survival = self.spread.among_survivors(
+            log_n0, merger_depth(self.spread, self.extra_mergers, z, z0)
+        )
         # Early ranks are spread more widely than ranks among the survivors.
         narrowing = hold(
             self.spread.steepening * curvature / slope**2 * jnp.exp(-LN10 * drift) / survival, 0.0, 1.0
@@ -77,7 +79,7 @@ class HaloTables(Record):
     def halo_at(self, log_mhalo0: Array, at: Epoch, at0: Epoch) -> Array:
         """The median progenitor's or descendant's mass, log10 Msun."""
         earlier = self._progenitor(log_mhalo0, at, at0)
-        if not self.descends:
+        if self.extra_mergers is None:
             return earlier
         # Recomputed for a gradient, or the unused branch would fill its residuals with zeros.
         later = jax.checkpoint(lambda: self.descendant(log_mhalo0, at, at0))
@@ -87,6 +89,6 @@ class HaloTables(Record):
         """That halo's rank, for the one that has the rank `log_n0` at z0."""
         log_mhalo0 = self.ranks0.invert(log_n0, at0)
         earlier = self.ranks(self._progenitor(log_mhalo0, at, at0), at)
-        if not self.descends:
+        if self.extra_mergers is None:
             return earlier
         return jnp.where(at.z >= at0.z, earlier, self.descendant_rank(log_mhalo0, at, at0))

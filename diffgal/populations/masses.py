@@ -144,17 +144,19 @@ def describe(
     tabulated = table, cell, log_n0, *_ = galaxies.tabulate(log_mstar0, z, z0)
     at = Epoch.of(z, log_mstar0, z0)
     stars = galaxies.gsmf.rank_tables(at)[0].with_roots(point_count(log_mstar0, z, z0), at)
-    log_n, median, survival, flags = _describe(log_mstar0, galaxies, stars, at, table, cell, log_n0, z0)
+    log_n, median, survival, flags = _describe(
+        log_mstar0, galaxies.link.survival(log_n0, z, z0), galaxies, stars, at, table, cell, log_n0, z0
+    )
     return Population(median, survival, flags, galaxies.gsmf, tabulated), log_n0, log_n
 
 
 @pointwise
 def _describe(
-    log_mstar0: Array, galaxies: RankedGalaxies, stars: Table, at: Epoch, *tabulated: Any
+    log_mstar0: Array, survival: Array, galaxies: RankedGalaxies, stars: Table, at: Epoch, *tabulated: Any
 ) -> tuple[Array, ...]:
     ranks, (log_n0, z0) = _ranks(at, *tabulated), tabulated[2:]
     median = stars.invert(nan_unless(ranks.valid, ranks.median), at)
-    valid, survival = ~jnp.isnan(median), galaxies.link.survival(log_n0, at.z, z0)
+    valid = ~jnp.isnan(median)
     flags = galaxies.start_flags(log_mstar0, log_n0, at.z, z0) | galaxies.gsmf.flags(
         median, at.z, ranks.median
     )
