@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 from colossus.cosmology import cosmology
-from scipy.integrate import quad
+from scipy.integrate import quad, solve_ivp
 from scipy.interpolate import CubicSpline
 from scipy.optimize import brentq
 
@@ -85,21 +85,31 @@ class SlowModel:
             return -f * self.density / 10**x * self.ln_sigma(x, 1)
 
         count = quad(per_dex, log_m, 17, epsabs=0, epsrel=1e-5, limit=200)[0]
-        scale, held = 1 / (1 + z), min(z, 10)
+        scale, held = 1 / (1 + z), min(z, 8)
         size = 0.144 / (1 + np.exp(14.79 * (scale - 0.213)))
         correction = size * 10 ** ((log_m - 11.5) * 0.5 / (1 + np.exp(6.5 * scale)))
-        norm = np.polyval([0.000370, -0.003892, -0.011330, 0.008670, 0], held)
-        cutoff = np.polyval([-0.001151, 0.022034, -0.020686, -0.636422, 11.904572], held)
-        subhalos = 1.78 * 10**norm * np.exp(-((10 ** (log_m - cutoff) * self.h) ** 0.220586))
+        norm, cutoff = 0.0326 * held - 0.0176 * held**2, 13.567 - 1.1484 * held + 0.1306 * held**2
+        subhalos = 0.4448 * 10**norm * np.exp(-((10 ** (log_m - cutoff) * self.h) ** 0.2902))
         return np.log10(count * (1 + subhalos)) + correction
 
-    def history(self, log_m0, z, z0):
-        step, shift = 1.686 / self.growth(z) - 1.686 / self.growth(z0), np.log10(self.h / 0.678)
-        mu = log_m0 + shift
+    def added_variance(self, log_m):
+        return np.exp(2 * self.ln_sigma(log_m - np.log10(2.2))) - np.exp(2 * self.ln_sigma(log_m))
+
+    def excursion_set_history(self, log_m0, z):
+        """The main branch of Neistein et al. (2006), from z = 0."""
+
+        def rate(_, log_m):
+            return -np.sqrt(2 / (np.pi * self.added_variance(log_m))) / LN10
+
+        return solve_ivp(rate, (1.686, 1.686 / self.growth(z)), [log_m0], rtol=1e-7).y[0, -1]
+
+    def history(self, mu, z, z0):
+        pace = np.sqrt(default_model().added_variance(mu) / self.added_variance(mu))
+        step = pace * (1.686 / self.growth(z) - 1.686 / self.growth(z0))
         a0 = 0.285509 - np.log10(10 ** (0.143375 * (11.9943 - mu)) + 1)
         m13 = (1 + step) ** 1.52947 * (1 + step / 2) ** -3.4087 * np.exp(-0.404274 * step)
         now, then = (1 + np.exp(-4.07574 * (1 / (1 + x) - a0)) for x in (0, step))
-        return 13 + np.log10(m13) + (mu - 13) * now / then - shift
+        return 13 + np.log10(m13) + (mu - 13) * now / then
 
     def track(self, log_mstar0, z, z0):
         """Stellar mass, halo mass and rank."""
@@ -107,3 +117,8 @@ class SlowModel:
         log_mhalo = self.history(brentq(lambda x: self.halo_rank(x, z0) - rank0, 8, 15, xtol=1e-6), z, z0)
         rank = self.halo_rank(log_mhalo, z)
         return brentq(lambda m: galaxy_rank(m, z) - rank, 0, 12.5, xtol=1e-6), log_mhalo, rank
+
+
+@functools.cache
+def default_model():
+    return SlowModel(0.307, 0.048, 0.678, 0.96, 0.823)

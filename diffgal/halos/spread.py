@@ -36,14 +36,14 @@ class HistorySpread(eqx.Module):
         memory: The f over which a galaxy forgets its offset from the stellar-to-halo relation. Not fitted.
     """
 
-    pace: Array = eqx.field(converter=as_float, default=0.933)
-    width: Array = eqx.field(converter=as_float, default=(0.427, 0.445, 0.837))
-    steepening: Array = eqx.field(converter=as_float, default=1.564)
-    skew: Array = eqx.field(converter=as_float, default=(0.85, 1.342))
-    merging: Array = eqx.field(converter=as_float, default=(1.25, -2.182, 2.019))
-    merger_boost: Array = eqx.field(converter=as_float, default=1.209)
-    merger_delay: Array = eqx.field(converter=as_float, default=1.193)
-    smoothing: Array = eqx.field(converter=as_float, default=0.148)
+    pace: Array = eqx.field(converter=as_float, default=0.939)
+    width: Array = eqx.field(converter=as_float, default=(0.442, 0.451, 0.853))
+    steepening: Array = eqx.field(converter=as_float, default=1.525)
+    skew: Array = eqx.field(converter=as_float, default=(0.85, 1.36))
+    merging: Array = eqx.field(converter=as_float, default=(1.25, -2.935, 1.61))
+    merger_boost: Array = eqx.field(converter=as_float, default=1.039)
+    merger_delay: Array = eqx.field(converter=as_float, default=1.2)
+    smoothing: Array = eqx.field(converter=as_float, default=0.147)
     memory: Array = eqx.field(converter=as_float, default=1.0)
     calibration: ClassVar[Calibration] = Calibration(
         "TNG100, Bolshoi-Planck, MDPL2 and Illustris-1 histories", (0.0, 8.0), (11.5, 15.0)

@@ -21,7 +21,7 @@ def along(log_mhalo0, z, z0, **options):
     ],
 )
 def test_significances_meet_a_separate_evaluation_of_the_paper(log_mhalo0, z0, first, name, expected):
-    found = getattr(along(log_mhalo0, np.arange(first, 8.1), z0), name)
+    found = getattr(along(log_mhalo0, np.arange(first, 8.1), z0, model="rp25"), name)
     np.testing.assert_allclose([np.min(found), np.max(found)], expected, atol=0.05)
 
 
@@ -79,3 +79,13 @@ def test_other_kinds_of_function_and_link_are_refused():
         dg.baryon_limit(12.0, 1.0, gsmf="rp25-observed")
     with pytest.raises(dg.InputError, match="HaloLink"):
         dg.baryon_limit(12.0, 1.0, link=dg.ConstantLink())
+
+
+def test_sigma_shmr_may_depend_on_mass_and_redshift():
+    z = np.arange(8.0)
+    kernel = dg.Gaussian(dg.Evolving(0.1, p4=0.02), mass_slope=-0.1)
+    limit = along(12.0, z, 0, scatter=dg.Scatter(kernel, 0.2))
+    width = (0.1 + 0.02 * z) * 10 ** (-0.1 * 2 * np.tanh((np.asarray(limit.log_mstar) - 10) / 2))
+    gap = limit.log_mbaryon - limit.log_mstar
+    np.testing.assert_allclose(limit.n_sigma_intrinsic, gap / width)
+    np.testing.assert_allclose(limit.n_sigma_observed, gap / np.hypot(width, 0.2))

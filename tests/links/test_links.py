@@ -163,13 +163,23 @@ def test_halo_link_works_between_any_redshifts_up_to_15():
     z, z0 = np.array([[15, 0], [0, 15], [15, 14], [9, 15], [3, 1], [1, 3.0]]).T
     link = LINKS["halo"]
     assert (np.asarray(link.width(np.full(6, -3.0), z, z0)) > 0).all()
-    assert link.spread_extrapolated(np.full(6, -3.0), z, z0).tolist() == [True] * 4 + [False] * 2
+    assert (link.spread_flags(np.full(6, -3.0), z, z0) > 0).tolist() == [True] * 4 + [False] * 2
 
 
 def test_stellar_scatter_and_cosmology_move_the_spread():
     widths = np.asarray(LINKS["halo"].width(N0, Z, Z0))
     assert (dg.HaloLink(sigma_shmr=0.0).width(N0, Z, Z0)[:3] < widths[:3]).all()
     assert (np.abs(dg.HaloLink(dg.Cosmology(omega_m=0.25)).width(N0, Z, Z0) - widths) > 1e-4).all()
+
+
+def test_sigma_shmr_counts_at_the_galaxys_own_mass():
+    """Over a short step, a trend with mass gives each rank the spread of the width at its mass."""
+    z, z0, kernel = np.full(6, 0.5), np.zeros(6), dg.Gaussian(0.25, mass_slope=-0.15)
+    found = dg.HaloLink(sigma_shmr=kernel).width(N0, z, z0)
+    for index in (0, 2):
+        local = 0.25 * 10 ** (-0.3 * np.tanh((dg.load_gsmf().log_mass(N0[index], 0.25) - 10) / 2))
+        assert found[index] == pytest.approx(dg.HaloLink(sigma_shmr=local).width(N0, z, z0)[index], rel=0.03)
+    assert found[2] < 0.9 * dg.HaloLink(sigma_shmr=0.25).width(N0, z, z0)[2]
 
 
 def test_median_descendant_is_the_middle_of_the_haloes_distribution():

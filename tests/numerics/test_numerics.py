@@ -5,20 +5,22 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from diffgal.numerics.elementary import ln, normal_cdf, power
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
-from diffgal.numerics.batching import standard_length
+import diffgal as dg
+from diffgal.numerics.arrays import normal_cdf
+from diffgal.numerics.batching import in_batches, standard_length
 from diffgal.numerics.compilation import pointwise
 from diffgal.numerics.interpolation import Lattice, interpolate, spline_weights
 from diffgal.numerics.quadrature import integrate, log_integral_above
 from diffgal.numerics.quantiles import quantiles_of
+from diffgal.numerics.redshifts import Epoch, rows_for
 from diffgal.numerics.roots import solve_monotonic
-from diffgal.numerics.tables import tabulate
+from diffgal.numerics.tables import Table, storable
 
 LATTICE = Lattice(-1.0, 3.0, 41)
 read = jax.jit(lambda values, x: interpolate(values, LATTICE, x))
@@ -89,46 +91,48 @@ def test_lengths_share_compilations():
     @pointwise
     def product(x, y):
         traces.append(x.shape)
-        return x * y, y.sum()
+        return x * y
 
     y = np.array([1.0, 2.0, 3.0])
     for rows in (*range(300, 310), 200_001, 700_001):
         x = np.arange(float(rows))[:, None]
-        found, total = product(x, y)
-        assert_array_equal(found, x * y)
-        assert total == 6
+        assert_array_equal(product(x, y), x * y)
     assert len(set(traces)) == 2
 
 
+@given(st.integers(0, 40), st.booleans())
+def test_batches_of_one_shape_give_the_whole_result(count, compiled):
+    shapes = set()
+
+    def double(batch):
+        shapes.add(batch["x"].shape)
+        return 2 * jnp.asarray(batch["x"]), batch["x"][:, 0]
+
+    x = np.arange(3.0 * count).reshape(count, 3)
+    doubled, first = (jax.jit if compiled else lambda f: f)(lambda x: in_batches(double, {"x": x}, 8))(x)
+    assert_array_equal(doubled, 2 * x)
+    assert_array_equal(first, x[:, 0])
+    assert len(shapes) == 1
+
+
 @pytest.mark.parametrize("float64", [True, False])
-def test_blocks_share_their_tables(float64):
-    built = []
+def test_a_long_call_builds_its_table_once_and_keeps_its_precision(float64):
+    rows = []
 
-    def square(nodes):
-        built.append(nodes)
-        return nodes**2
+    class Counted(dg.Schechter):
+        def log_n_on_lattice(self, z):
+            jax.debug.callback(lambda z: rows.append(len(z)), z)
+            return super().log_n_on_lattice(z)
 
-    @pointwise
-    def table_of_squares(x, scale):
-        nodes = scale * LATTICE.nodes
-        return interpolate(jax.pure_callback(square, nodes, nodes), LATTICE, x)
-
-    x = np.linspace(-1, 3, 1_100_003)
+    log_m = np.linspace(8, 11.5, 300_003)
     with jax.enable_x64(float64):
-        found = pointwise(lambda x, scale: table_of_squares(x, scale) + 1)(x, 2.0)
+        found = Counted(-3.0, 11.0, 0.0).log_n(log_m, log_m - 8)
     assert found.dtype == (np.float64 if float64 else np.float32)
-    assert_allclose(found, 4 * x**2 + 1, rtol=1e-5)
-    assert len(built) == 1
+    assert_allclose(found, -3 - 10 ** (log_m - 11) / math.log(10), atol=1e-4)
+    assert rows == [16] * 10
 
 
-@given(st.floats(1e-300, 1e300) | st.floats(0.5, 2))
-def test_logarithm_meets_the_c_library(x):
-    assert_allclose(ln(np.array(x)), math.log(x), rtol=5e-15)
-
-
-def test_elementary_functions_at_their_edges_and_their_derivatives():
-    assert np.isnan(ln(np.array([0.0, -1.0, np.inf, np.nan]))).all()
-    assert_allclose(jax.hessian(lambda x: power(x, 2.5))(4.0), 2.5 * 1.5 * 2)
+def test_the_normal_tail_keeps_its_digits():
     scores = np.linspace(-30, 8, 39)
     assert_allclose(normal_cdf(scores), ndtr(scores), rtol=1e-12)
 
@@ -144,8 +148,9 @@ def test_many_roots_meet_the_exact_inverse_beyond_its_table_and_where_that_fails
         return -a * (1 + z) * (x**3 + x / 50)
 
     def total(a, target, z):
-        table = tabulate(lambda z: falling(masses.nodes, z, a), masses, z, points)
-        roots = table.invert_many(target, Lattice(-10.0, 10.0, 301))
+        at = Epoch.of(z)
+        [rows] = rows_for(lambda z: storable(falling(masses.nodes, z[:, None], a)), at)
+        roots = Table(rows, masses).with_roots(points, at).invert(target, at)
         return jnp.nansum(roots**2), roots
 
     slope, found = jax.jit(jax.grad(total, has_aux=True))(1.0, falling(x, z), z)

@@ -4,7 +4,7 @@ import diffgal as dg
 
 Z = np.array([0.5, 1, 2, 3, 4])
 # This stellar mass has a halo of about 10^12.1 Msun today.
-LOG_MSTAR0 = 10.46
+LOG_MSTAR0 = 10.55
 
 
 def test_the_concentration_recipe_has_the_papers_width():
@@ -36,3 +36,17 @@ def test_a_given_fraction_picks_the_matching_percentile():
     only_quiescent = dg.type_tracks(LOG_MSTAR0, Z, quiescent_fraction=1.0)
     np.testing.assert_allclose(only_quiescent.quiescent.log_mstar, tracks.median.log_mstar)
     assert np.isnan(only_quiescent.star_forming.log_mstar).all()
+    assert not only_quiescent.valid.any() and only_quiescent.quiescent.valid.all()
+
+
+def test_a_point_is_valid_only_if_every_history_has_a_value():
+    tracks = dg.type_tracks(LOG_MSTAR0, Z, np.full(5, 2.0))
+    assert tracks.valid.tolist() == [False, False, True, True, True]
+    assert np.isfinite(tracks.quiescent.log_mstar).tolist() == tracks.valid.tolist()
+    assert tracks.median.valid.all()
+
+
+def test_a_quiescent_share_that_no_survey_measured_is_flagged():
+    tracks = dg.type_tracks(np.array([11.5, 11.35, 10.5, 10.5, 10.5]), np.full(5, 3.5), np.full(5, 3.0))
+    assert tracks.quiescent_fraction[0] > 0.9
+    assert tracks.reasons["galaxy_type"].tolist() == [True, True, False, False, False]

@@ -197,7 +197,7 @@ def test_slice_volumes_meet_astropy():
     ("call", "message"),
     [
         (lambda: dg.population([10, 11], [1, 2, 3]), "don't broadcast"),
-        (lambda: dg.population(10, 1, link="halo"), "not a link"),
+        (lambda: dg.population(10, 1, link=0.16), "not a link"),
         (lambda: dg.population(10, 1, gsmf="rp25-true", sigma_ran=0.1), "observed masses"),
         (lambda: dg.population(10, 1, gsmf=dg.HaloMassFunction()), "stellar mass function"),
         (lambda: dg.population(M0, Z, Z0).quantile(84), "percentile"),

@@ -38,11 +38,31 @@ def assert_meets(result, rows, tolerance=0.002):
         assert_allclose(getattr(result, name), rows[name], atol=tolerance)
 
 
-@pytest.mark.parametrize("path", [few, catalog])
-def test_reference_tracks(path):
-    result = path(*POINTS)
-    assert_meets(result, ROWS)
+def grid(log_mstar0, z, z0, **model):
+    """The same points on a grid of many masses for each z0, whose whole chain is a table."""
+    masses, redshifts = np.union1d(log_mstar0, np.linspace(8, 11.7, 700)), np.resize(np.unique(z), 16)
+    grids = {start: dg.track(masses[:, None], redshifts, start, **model) for start in np.unique(z0)}
+    stacked = jax.tree.map(lambda *values: np.array(values), *grids.values())
+    axes = (np.unique(z0), z0), (masses, log_mstar0), (np.unique(z), z)
+    picked = tuple(np.searchsorted(axis, values) for axis, values in axes)
+    return jax.tree.map(lambda values: values[picked[: values.ndim]], stacked)
+
+
+@pytest.mark.parametrize("path", [few, catalog, grid])
+@pytest.mark.parametrize(("model", "name"), [("default", "tracks"), ("rp25", "tracks_rp25")])
+def test_reference_tracks(path, model, name):
+    rows = reference(name)
+    result = path(rows["log_mstar0"], rows["z"], rows["z0"], model=model)
+    assert_meets(result, rows)
     assert result.kind == "intrinsic" and result.valid.all()
+
+
+@pytest.mark.parametrize("path", [few, catalog, grid])
+def test_reference_tracks_in_other_cosmologies(path):
+    table = reference("tracks_cosmologies")
+    for parameters in np.unique(table[list(OTHER)]):
+        rows = table[table[list(OTHER)] == parameters]
+        assert_meets(path(rows["log_mstar0"], rows["z"], rows["z0"], cosmo=dg.Cosmology(*parameters)), rows)
 
 
 @pytest.mark.parametrize("float64", [True, False])
@@ -125,6 +145,23 @@ def test_extrapolation_is_flagged():
     # Inside; beyond the haloes' z; the progenitor too light; too heavy at z0; the halo too light.
     result = few([10.5, 11.5, 9.0, 12.1, 7.5], [2, 8.5, 5, 1, 0], 0.0)
     assert result.valid.all() and result.extrapolated.tolist() == [False, True, True, True, True]
+    assert {name: np.flatnonzero(where).tolist() for name, where in result.reasons.items()} == {
+        "mass_function": [2, 3],
+        "density": [3],
+        "halo_counts": [1],
+        "halo_history": [3, 4],
+    }
+
+
+@pytest.mark.parametrize("path", [few, catalog, grid])
+def test_a_density_that_no_survey_reaches_is_flagged(path):
+    """At z0, even where the progenitor is common, and at z."""
+    result = path(np.array([10.95, 10.6, 9.0]), np.array([7.0, 8.0, 7.0]), np.full(3, 7.0))
+    assert result.log_n[0] < -11 and result.reasons["density"].tolist() == [True, True, False]
+    assert result.why()[0].startswith("density: such galaxies are rarer")
+    assert dg.load_gsmf().extrapolated(11.5, 3.0) and not dg.load_gsmf("rp25-observed").extrapolated(
+        11.5, 3.0
+    )
 
 
 def test_other_links_carry_the_rank_and_keep_the_halo():
@@ -194,7 +231,7 @@ def test_every_gradient_meets_finite_differences_without_recompiling():
     assert all(leaf != 0 for leaf in jax.tree.leaves((point, link.cosmo, gsmf.log_mc, gsmf.beta)))
 
 
-def test_hessian_is_finite_and_symmetric():
+def test_hessian_meets_finite_differences():
     def mass(x):
         gsmf = eqx.tree_at(lambda gsmf: gsmf.beta, dg.load_gsmf(), x[2])
         return jnp.nansum(
@@ -203,9 +240,24 @@ def test_hessian_is_finite_and_symmetric():
             ).log_mstar
         )
 
-    hessian = jax.jit(jax.hessian(mass))(jnp.array([10.5, 2.0, 1.0, 0.3]))
-    assert np.isfinite(hessian).all() and np.all(hessian != 0)
+    point, steps = np.array([10.5, 2.0, 1.0, 0.3]), np.diag([0.02, 0.02, 0.005, 0.003])
+    hessian, value = jax.jit(jax.hessian(mass))(point), jax.jit(mass)
+
+    def difference(a, b):
+        corners = (i * j * value(point + i * a + j * b) for i in (1, -1) for j in (1, -1))
+        return sum(corners) / (4 * a.sum() * b.sum())
+
     assert_allclose(hessian, hessian.T, rtol=1e-6)
+    assert_allclose(hessian, [[difference(a, b) for a in steps] for b in steps], rtol=0.02, atol=2e-3)
+
+
+def test_the_readmes_gradient():
+    """A universe with more power is further on, so its haloes were heavier by z = 2."""
+    slope = jax.grad(lambda cosmo: dg.track(10.7, 2.0, cosmo=cosmo).log_mhalo)(dg.Cosmology()).sigma8
+    up, down = (
+        SlowModel(0.307, 0.048, 0.678, 0.96, 0.823 + step).track(10.7, 2, 0)[1] for step in (0.01, -0.01)
+    )
+    assert slope == pytest.approx((up - down) / 0.02, abs=0.01) and slope == pytest.approx(0.8, abs=0.05)
 
 
 def test_empty_input():
