@@ -118,13 +118,12 @@ def command(
     _check_redshifts(values["z0"], "--z0")
     links = [known_name(name, LINKS, "link") for name in link.replace(",", " ").split() or [""]]
     # The two long axes are counted before they are made.
-    tracks = list_length(log_mstar, "--log-mstar", MAX_AXIS) * math.prod(
-        map(len, (set(links), *values.values()))
-    )
+    length = list_length(log_mstar, "--log-mstar", MAX_AXIS)
+    tracks = length * math.prod(map(len, (set(links), *values.values())))
     steps = len(_default_redshifts(values["z0"])) if z is None else list_length(z, "--z", MAX_AXIS)
     if not (output and as_grid):
         _check_size(tracks, steps, bool(output), bool(plot))
-    elif max(tracks, steps) > MAX_AXIS // 10:  # Shorter ones cost little, and can wait for the exact size.
+    elif max(length, steps) > MAX_AXIS // 10:  # Shorter ones cost little, and can wait for the exact size.
         check_disk(output, tracks * steps)
     masses = number_list(log_mstar, "--log-mstar", MAX_AXIS)
     check_log_masses(masses, "--log-mstar", STELLAR_MASSES.low, STELLAR_MASSES.high)

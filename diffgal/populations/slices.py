@@ -152,7 +152,7 @@ class Survey:
         cls,
         area_arcmin2: float | None,
         area_deg2: float | None,
-        volume: Numeric | None,
+        volume: Numeric,
         own_volumes: bool,
         z_edges: Numeric | None,
         completeness: Numeric | None,

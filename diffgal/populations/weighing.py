@@ -47,10 +47,14 @@ def added_columns(taken: Iterable[str]) -> Table:
 def _one_ahead(items: Iterator[T]) -> Iterator[T]:
     """The same items, of which another thread makes the next meanwhile."""
     context = contextvars.copy_context()
+
+    def advance() -> T | None:
+        return context.run(lambda: next(items, None))
+
     with ThreadPoolExecutor(1) as pool:
-        following = pool.submit(context.run, next, items, None)
+        following = pool.submit(advance)
         while (item := following.result()) is not None:
-            following = pool.submit(context.run, next, items, None)
+            following = pool.submit(advance)
             yield item
 
 
@@ -92,7 +96,7 @@ class Weighing:
             index = rows["slice"] = slice_index(rows["z"], slices.edges)
             rows |= {} if slices.volumes is None else {"volume": slices.volumes[index]}
             left_out = [(index < 0) | ~slices.filled[index], rows["log_mstar"] < slices.limits[index]]
-            flags = [rows["flag"], _OUTSIDE_SLICES, _BELOW_LIMIT, _OUTSIDE_MODEL]
+            flags: list[Any] = [rows["flag"], _OUTSIDE_SLICES, _BELOW_LIMIT, _OUTSIDE_MODEL]
             rows["flag"] = np.select([rows["flag"] != 0, *left_out, ~rows["valid"]], flags, 0)
             valid = rows["flag"] == 0
             rows["probability"] = np.where(valid, rows["probability"] / rows["volume"], np.nan)

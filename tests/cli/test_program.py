@@ -21,14 +21,16 @@ def environment(tmp_path):
 
 
 @pytest.mark.parametrize("module", ["numpy", "jaxlib", "typer", "pyarrow"])
-def test_ctrl_c_stops_the_start_without_a_traceback(environment, module):
+def test_ctrl_c_stops_the_start_without_a_traceback(environment, module, request):
+    # A background job ignores the signal, and so would its children.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with subprocess.Popen(
         [*PROGRAM, "table"],
         env=environment | {"PYTHONPROFILEIMPORTTIME": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         next(line for line in process.stderr if f" {module}" in line)
         process.send_signal(signal.SIGINT)
