@@ -12,6 +12,7 @@ from pathlib import Path
 
 AREA = "--area-arcmin2 1e6 --z-edges 1:3:5"
 MODEL = "--imf chabrier --h 0.678 --omega-m 0.307"
+SELECT = f"--log-mstar 10.7 {AREA} {MODEL} --force"
 SQUARE = "--log-mstar 9:11.5:100 --z 0:10:100"
 JOBS = {
     "tracks, 1 point": "tracks --log-mstar 10 --z 2",
@@ -26,10 +27,10 @@ JOBS = {
     "tracks, quantiles of 10⁷ over 1,000 draws": f"tracks {SQUARE} --gsmf fit.json --draws 1000 "
     "--quantiles 0.16,0.5,0.84 -o out.nc",
     "infer, bundled": "infer -o posterior.nc",
-    "select, 1 galaxy": f"select 1.csv --log-mstar 10.7 {AREA} {MODEL} -o out.csv",
-    "select, 10³": f"select 1000.csv --log-mstar 10.7 {AREA} {MODEL} -o out.csv",
-    "select, 10⁷ in Parquet": f"select 10000000.parquet --log-mstar 10.7 {AREA} {MODEL} -o out.parquet",
-    "select, 10⁷ in CSV": f"select 10000000.csv --log-mstar 10.7 {AREA} {MODEL} -o out.csv",
+    "select, 1 galaxy": f"select 1.csv {SELECT} -o out.csv",
+    "select, 10³": f"select 1000.csv {SELECT} -o out.csv",
+    "select, 10⁷ in Parquet": f"select 10000000.parquet {SELECT} -o out.parquet",
+    "select, 10⁷ in CSV": f"select 10000000.csv {SELECT} -o out.csv",
     "tension, 1 galaxy": f"tension 1.csv {AREA} {MODEL}",
     "tension, 10³": f"tension 1000.csv {AREA} {MODEL} --force",
 }
