@@ -1,6 +1,6 @@
 """`diffgal fit`, `diffgal infer` and effective samples a second, against another copy of the package.
 
-    python benchmarks/infer_release.py FOLDER     # the folder that holds the other diffgal/
+python benchmarks/infer_release.py FOLDER     # the folder that holds the other diffgal/
 """
 
 import os
@@ -43,5 +43,7 @@ for command in ("fit", "infer"):
 
 with tempfile.TemporaryDirectory() as folder:
     ours, theirs = (float(python(copy, folder, "-c", SAMPLING)) for copy in COPIES)
-report("least ESS a second, over theirs", ours / theirs, at_least=1, detail=f"{ours:.0f} against {theirs:.0f}")
+report(
+    "least ESS a second, over theirs", ours / theirs, at_least=1, detail=f"{ours:.0f} against {theirs:.0f}"
+)
 finish()

@@ -105,7 +105,7 @@ def build_model(
             terms = [term.for_model(central) for term in terms]
         _check_scatter(central.scatter)
         likelihood = Likelihood(
-            ForwardModel(rows, central.scatter, universe.cosmo),
+            ForwardModel(rows, central.scatter, universe.cosmo, pad=not free_scatter),
             Noise(rows, errors or ErrorModel()),
             np.searchsorted(surveys, rows.survey),
             tuple(terms),

@@ -53,10 +53,13 @@ class ForwardModel(eqx.Module):
     """The pairs of (corrected for Eddington bias, population) that were measured."""
     rows: int = eqx.field(static=True)
 
-    def __init__(self, data: Measurements, scatter: Scatter, cosmo: Cosmology) -> None:
-        """`scatter` only sets the kernel's reach and where σ_ran is capped; `cosmo` weights the shells."""
+    def __init__(self, data: Measurements, scatter: Scatter, cosmo: Cosmology, pad: bool = False) -> None:
+        """`scatter` only sets the kernel's reach and where σ_ran is capped; `cosmo` weights the shells.
+
+        With `pad`, the arrays have one shape wherever that cap is, so that a new scatter compiles nothing.
+        """
         nodes, node_weights = _shell_quadrature(data, cosmo)
-        pieces, z = _redshift_pieces(nodes, scatter)
+        pieces, z = _redshift_pieces(nodes, scatter, pad)
 
         sheet = group_rows(data.eddington_corrected, data.population)
         shell = group_rows(sheet, data.z_min, data.z_max)
@@ -148,11 +151,8 @@ def _shell_quadrature(data: Measurements, cosmo: Cosmology) -> tuple[np.ndarray,
 _random_width = compiled(Scatter.ran)
 
 
-def _redshift_pieces(nodes: np.ndarray, scatter: Scatter) -> tuple[list[np.ndarray], np.ndarray]:
-    """The lattice's redshifts: in runs over which the convolved function is smooth, and all together.
-
-    Their number is the same for any scatter, so that a new one compiles nothing.
-    """
+def _redshift_pieces(nodes: np.ndarray, scatter: Scatter, pad: bool) -> tuple[list[np.ndarray], np.ndarray]:
+    """The lattice's redshifts: in runs over which the convolved function is smooth, and all together."""
     needed = np.unique(nodes)
     low, high = np.log1p(needed[[0, -1]])
     steps = max(6, math.ceil((high - low) / _REDSHIFT_STEP) + 1)
@@ -166,7 +166,7 @@ def _redshift_pieces(nodes: np.ndarray, scatter: Scatter) -> tuple[list[np.ndarr
     counts[np.argmax(counts)] -= max(0, counts.sum() - steps)
     pieces = [np.expm1(np.linspace(*pair, n + 1)) for pair, n in zip(pairwise(ends), counts, strict=True)]
     z = np.unique(np.concatenate(pieces))
-    return pieces, padded(z, steps + 1)
+    return pieces, padded(z, steps + 1) if pad else z
 
 
 def _interpolator(pieces: list[np.ndarray], lattice: np.ndarray, z: np.ndarray) -> np.ndarray:
