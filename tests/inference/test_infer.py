@@ -198,7 +198,7 @@ def test_the_numpyro_model_starts_near_its_priors(problem):
     start, *corners = starts(jax.random.key(0))
     for name, prior in zip(FREE, DISTRIBUTIONS, strict=True):
         low, high = (corner[name] for corner in corners)
-        assert prior.ppf(0.005) < low < start[name] < high < prior.ppf(0.995)
+        assert prior.ppf(0.1) < low < start[name] < high < prior.ppf(0.9)
 
 
 def test_an_unconverged_run_is_kept_marked_and_fails(arguments, cli, tmp_path):
@@ -304,6 +304,12 @@ def test_a_checkpoint_of_version_1_opens_whole_and_resumes(problem, posterior, t
         assert new.shape == (2, 150)
         assert new.mean() == pytest.approx(posterior.samples[name].mean(), abs=0.3 * new.std())
         assert new.std() == pytest.approx(posterior.samples[name].std(), rel=0.2)
+
+
+def test_a_checkpoint_of_version_2_opens_whole():
+    opened = Checkpoint(CHECKPOINT.with_name("checkpoint_v2.npz"))
+    assert opened.version == 2 and opened.state["positions"].shape == (2, 50, 3)
+    assert opened.state.keys() == Checkpoint(CHECKPOINT).state.keys()
 
 
 @pytest.mark.parametrize("offset", [8, 10, 16], ids=["flags", "compression", "checksum"])

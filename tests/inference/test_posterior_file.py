@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy import stats
 from stores import files_capped_at
 
 import diffgal as dg
@@ -43,7 +44,7 @@ def test_version_1_still_means_what_it_did(posterior):
     np.testing.assert_allclose(np.array(mapped)[:, order], np.array([*stored.values()])[:, stored_order])
 
 
-@pytest.mark.parametrize("name", ["posterior_v1.nc", "fit_v1.json"])
+@pytest.mark.parametrize("name", ["posterior_v1.nc", "fit_v1.json", "posterior_v2.nc", "fit_v2.json"])
 def test_draws_have_a_leading_axis_on_every_leaf(name):
     result = dg.load_result(SAMPLE.with_name(name))
     draws = result.component_draws(3, seed=1)
@@ -63,6 +64,15 @@ def test_version_1_has_the_printed_subhaloes_only_if_a_term_used_them(posterior,
         old = dg.load_posterior(tmp_path / SAMPLE.name)
     for model in (old.model, dg.load_model(old.save(tmp_path / "new.nc"))):
         assert model.halos.subhalos.amplitude == pytest.approx(1.78) and model.halos.history.follows_spectrum
+
+
+def test_version_2_keeps_its_haloes_and_a_tabulated_prior():
+    """Both were made with `model="rp25"` and a prior of Gamma(1e4, 1e4 / 10.7) on log_mc."""
+    for result in map(dg.load_result, (SAMPLE.with_name("posterior_v2.nc"), SAMPLE.with_name("fit_v2.json"))):
+        halos, prior = result.model.halos, result.parametrisation.space.priors["log_mc"]
+        assert halos.subhalos.amplitude == pytest.approx(1.78) and not halos.history.follows_spectrum
+        assert prior.quantile(0.9) == pytest.approx(stats.gamma(1e4, scale=10.7e-4).ppf(0.9), abs=1e-4)
+    assert result.true_values["log_mc"] > result.values["log_mc"]
 
 
 def test_round_trip(posterior, tmp_path):
@@ -103,6 +113,11 @@ def test_diagnostics_meet_arviz(arviz, shift, stretch):
     assert diagnostics.bulk_ess(draws) == pytest.approx(arviz.ess(draws), rel=0.05)
     tail = arviz.ess(draws, method="tail", prob=(0.05, 0.95))
     assert diagnostics.tail_ess(draws) == pytest.approx(tail, rel=0.05)
+
+
+def test_a_run_that_is_far_from_its_data_has_not_converged(posterior):
+    report = replace(posterior.report, chi_square=6.0 * posterior.report.bins)
+    assert not report.converged and "far from the data" in str(report)
 
 
 def test_a_stuck_run_has_not_converged():

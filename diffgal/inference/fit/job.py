@@ -15,7 +15,7 @@ from diffgal.inference.fit.optimise import LBFGS, STRAINED, Minimiser, Search, s
 from diffgal.inference.fit.result import Fit, FitError, Verdict, value_covariance
 from diffgal.inference.likelihood.building import build_model
 from diffgal.inference.likelihood.likelihood import Likelihood, loss_and_prediction
-from diffgal.inference.likelihood.noise import ErrorModel, Noise, is_poor_fit
+from diffgal.inference.likelihood.noise import NO_FIT, ErrorModel, Noise, is_poor_fit
 from diffgal.inference.parameters.priors import Priors
 from diffgal.mass_functions import MassFunction
 from diffgal.model import Source
@@ -23,9 +23,6 @@ from diffgal.progress import progress_bar
 from diffgal.scatter import Scatter
 
 MAX_STARTS = 1000
-
-# χ² a bin above which the model is not the data's at all.
-_NO_FIT = 4.0
 
 
 def fit(
@@ -144,7 +141,7 @@ def _verdict(names: list[str], found: Search, chi_square: float, bins: int) -> V
     if not found.best.converged:
         failures.append("no start reached a minimum; fix or narrow the parameters that the data can't set")
     misfit = f"chi-square is {chi_square:.0f} for {bins} bins"
-    if is_poor_fit(chi_square, bins, _NO_FIT):
+    if is_poor_fit(chi_square, bins, NO_FIT):
         failures.append(f"{misfit}; check the tables' units with `diffgal table`, or try another form")
     elif is_poor_fit(chi_square, bins):
         doubts.append(f"{misfit}, so the stated errors are too small; look at the residuals")

@@ -21,6 +21,8 @@ from diffgal.numerics.arrays import LN10, Numeric
 # An upper limit is read as an empty bin, whose 84% bound is this many galaxies (Gehrels 1986).
 _EMPTY_BIN_LIMIT = 1.841
 _NO_TAILS = 1e4
+NO_FIT = 4.0
+"""The χ² a bin above which a model is not the data's at all."""
 
 
 @dataclass(frozen=True)

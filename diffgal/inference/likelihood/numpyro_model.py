@@ -31,7 +31,7 @@ def numpyro_model(model: Likelihood) -> dict[str, jax.Array]:
 
 
 class _PriorSupport(dist.constraints.Constraint):
-    """A prior's bounds. NumPyro starts within 2 of zero in unconstrained space, which this scales to it."""
+    """A prior's bounds. NumPyro starts within 2 of zero in unconstrained space, here the prior's 68%."""
 
     def __init__(self, prior: AnyPrior) -> None:
         self.prior = prior
@@ -57,7 +57,7 @@ def _scaled_to_prior(support: _PriorSupport) -> dist.transforms.Transform:
     bijection = dist.biject_to(to_range)
     with jax.ensure_compile_time_eval():
         below, middle, above = np.asarray(bijection.inv(support.prior.quantile(special.ndtr([-1, 0, 1]))))
-    scaling = dist.transforms.AffineTransform(middle, abs(above - below) / 2)
+    scaling = dist.transforms.AffineTransform(middle, abs(above - below) / 4)
     return dist.transforms.ComposeTransform([scaling, bijection])
 
 

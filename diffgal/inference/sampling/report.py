@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from diffgal.inference.likelihood.noise import is_poor_fit
+from diffgal.inference.likelihood.noise import NO_FIT, is_poor_fit
 from diffgal.text import aligned
 
 MAX_R_HAT = 1.01
@@ -113,6 +113,8 @@ class Report:
             problems.append(
                 f"{self.divergences} draws diverged (raise the target acceptance, or narrow a prior)"
             )
+        if is_poor_fit(self.chi_square - len(self.estimates), self.bins, NO_FIT):
+            problems.append("the model is far from the data (check the tables' units, or try another form)")
         return problems
 
     @property
