@@ -12,6 +12,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--reversed", action="store_true", help="Run backwards, to show that order does not matter."
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--reversed"):
+        items.reverse()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def share_compiled_programs(tmp_path_factory):
     """Compiling takes most of the suite's time, so its workers share one fresh cache."""

@@ -10,25 +10,15 @@ PACKAGE = Path(diffgal.__file__).parent
 
 # A part may import those before it.
 LAYERS = """
-errors text progress devices calibration measurements conventions
-numerics cosmology mass_functions halos links chain tracks loading baryons populations inference extremes
-io fitting inferring selecting grids plots cli __init__ __main__
+_interrupts errors text progress devices calibration numerics flags cosmology mass_functions scatter halos links
+model io populations tracks extremes plots inference cli __init__ __main__
 """.split()  # noqa: SIM905
-
-# Opening, saving or drawing a result reaches onward, and only once it is called.
-ON_DEMAND = {
-    ("loading", "io"),
-    ("inference.fit_result", "io"),
-    ("inference.fit_result", "plots"),
-    ("inference.posterior", "io"),
-    ("inference.posterior", "plots"),
-}
 
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
 def imports(module):
-    """Each module of the package that this one imports, and whether it does so as it is loaded."""
+    """Each module of the package that this one imports, anywhere in its text."""
     tree = ast.parse(MODULES[module].read_text(encoding="utf-8"))
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -39,7 +29,7 @@ def imports(module):
                     name = name.removeprefix("diffgal.")
                     holder = name.rpartition(".")[0]
                     choices = (name, f"{name}.__init__", holder, f"{holder}.__init__", "__init__")
-                    yield next(choice for choice in choices if choice in MODULES), node in tree.body
+                    yield next(choice for choice in choices if choice in MODULES)
 
 
 def part(module):
@@ -51,15 +41,10 @@ def test_every_part_has_its_place():
 
 
 def test_a_part_imports_only_those_before_it():
-    onward = {
-        (module, part(other), at_load)
-        for module in MODULES
-        for other, at_load in imports(module)
-        if LAYERS.index(part(other)) > LAYERS.index(part(module))
-    }
-    assert onward == {(*pair, False) for pair in ON_DEMAND}
+    pairs = {(module, other) for module in MODULES for other in imports(module)}
+    assert not {pair for pair in pairs if LAYERS.index(part(pair[1])) > LAYERS.index(part(pair[0]))}
 
 
-def test_no_modules_load_each_other():
-    needs = {module: {other for other, at_load in imports(module) if at_load} for module in MODULES}
+def test_no_modules_import_each_other():
+    needs = {module: set(imports(module)) for module in MODULES}
     assert len(list(TopologicalSorter(needs).static_order())) == len(MODULES)

@@ -36,7 +36,7 @@ class Subhalos(eqx.Module):
 
     def ratio(self, log_m: Array, z: Array, h: Array) -> Array:
         """Subhaloes for each distinct halo, both above 10^log_m Msun."""
-        held = jnp.minimum(z, self.last_redshift)
+        held = jnp.where(z < self.last_redshift, z, self.last_redshift)
         log_norm, log_cutoff = (
             jnp.polyval(terms[::-1], held) for terms in (self.log_evolution, self.log_cutoff)
         )

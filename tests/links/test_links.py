@@ -178,7 +178,9 @@ def test_sigma_shmr_counts_at_the_galaxys_own_mass():
     found = dg.HaloLink(sigma_shmr=kernel).width(N0, z, z0)
     for index in (0, 2):
         local = 0.25 * 10 ** (-0.3 * np.tanh((dg.load_gsmf().log_mass(N0[index], 0.25) - 10) / 2))
-        assert found[index] == pytest.approx(dg.HaloLink(sigma_shmr=local).width(N0, z, z0)[index], rel=0.03)
+        assert found[index] == pytest.approx(
+            float(dg.HaloLink(sigma_shmr=local).width(N0, z, z0)[index]), rel=0.03
+        )
     assert found[2] < 0.9 * dg.HaloLink(sigma_shmr=0.25).width(N0, z, z0)[2]
 
 

@@ -76,7 +76,7 @@ def test_a_massive_quiescent_galaxy_has_an_ordinary_halo_and_descendant(cli):
     outcome = cli(*MASSIVE, "--gsmf", "rp25-observed", "--mass", "observed")
     today, then = Table.read(outcome.out, format="ascii.basic")
     assert "observed stellar masses" in outcome.out and today["valid"] == "True" and today["flags"] == "-"
-    assert today["log_mstar"] == pytest.approx(dg.population(11, 0, 4).median, abs=1e-3)
+    assert today["log_mstar"] == pytest.approx(float(dg.population(11, 0, 4).median), abs=1e-3)
     assert today["log_mstar_lo"] < 11.37 < today["log_mstar_hi"] and abs(today["log_mstar"] - 11.37) < 0.05
     assert 11.8 < then["log_mhalo"] < 12.5 and then["survival"] == 1 > today["survival"] > 0.3
 

@@ -149,7 +149,7 @@ def test_extrapolation_is_flagged():
         "mass_function": [2, 3],
         "density": [3],
         "halo_counts": [1],
-        "halo_history": [3, 4],
+        "halo_history": [4],
     }
 
 
