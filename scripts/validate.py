@@ -27,8 +27,8 @@ def span(values, spec=".2f"):
     return f"{np.min(values):{spec}} to {np.max(values):{spec}}"
 
 
-def errors_and_cosmology():
-    scatter, cosmo = dg.Scatter(), dg.Cosmology()
+def errors_and_cosmology(model):
+    scatter, cosmo = model.scatter, model.cosmo
     schechter = dg.Schechter(-3.0, 11.0, -1.4, kind="true")
     excess = 10 ** (dg.convolve(schechter, 0.2).log_phi(7.0, 0.0) - schechter.log_phi(7.0, 0.0)) - 1
     yield "§2", "Eddington bias of φ at low mass, α = -1.4 and σ = 0.2", "1.6%", each(excess, ".1%")
@@ -38,8 +38,8 @@ def errors_and_cosmology():
     yield "§6.1", "f_b", "0.156", each(cosmo.baryon_fraction, ".3f")
 
 
-def halo_ranks():
-    link, distinct = dg.HaloLink(), dg.HaloMassFunction()
+def halo_ranks(model):
+    link, distinct = model.link, model.halo_mass_function(subhalos=False)
     ranks = distinct.log_n(link.halo_mass(HALO_MASSES, Z), Z)
     stated = "0.22, 0.18, 0.15, 0.14, 0.17, 0.33"
     late, early = ((at(ranks, z + 2) - at(ranks, z)) / 2 for z in (1, 2))
@@ -53,13 +53,15 @@ def halo_ranks():
     yield "§5.1", "Subhaloes' addition to n today, at 10¹¹, 10¹², 10¹³ M☉", "20 to 25%", each(excess, ".0%")
 
 
-def tracks():
-    halo = dg.track(STELLAR_MASSES, Z)
+def tracks(model):
+    halo = dg.track(STELLAR_MASSES, Z, model=model)
     true, observed = (
-        dg.track(STELLAR_MASSES, Z, gsmf=f"rp25-{kind}", link=dg.ConstantLink())
+        dg.track(STELLAR_MASSES, Z, gsmf=f"rp25-{kind}", link=dg.ConstantLink(), model=model)
         for kind in ("true", "observed")
     )
-    change = dg.track(STELLAR_MASSES, Z, link=dg.HaloLink(subhalos=False)).log_mstar - halo.log_mstar
+    change = (
+        dg.track(STELLAR_MASSES, Z, link=dg.HaloLink(subhalos=False), model=model).log_mstar - halo.log_mstar
+    )
     name = "Change in tracks up to z = 8 if subhaloes are left out, dex"
     yield "§5.1", name, "small", span(between(change, 0, 8), "+.2f")
     seen, bias = at(observed.log_mstar, 8)[-1], at(observed.log_mstar - true.log_mstar, 8)[-1]
@@ -79,8 +81,10 @@ def tracks():
     yield "§6.1", name, "0.1", each(np.max(halo.efficiency[-2:], axis=1))
 
 
-def baryon_limits():
-    cluster, light, heavy = (dg.baryon_limit(m, Z, z0) for m, z0 in ((14.0, 0.0), (11.5, 5.0), (12.5, 5.0)))
+def baryon_limits(model):
+    cluster, light, heavy = (
+        dg.baryon_limit(m, Z, z0, model=model) for m, z0 in ((14.0, 0.0), (11.5, 5.0), (12.5, 5.0))
+    )
     for name, limit, field, (low, high), stated in (
         ("Baryon limit in σ_tot: 10¹⁴ M☉ today", cluster, "n_sigma_observed", (2, 8), "3 to 4"),
         ("Share observed above it", cluster, "fraction_above", (2, 8), "under 0.2%"),
@@ -96,11 +100,18 @@ def baryon_limits():
         yield "§6.3", f"{name}, z = {low} to {high}", stated, found
 
 
-def selections():
+def selections(model):
     gsmf, link = dg.load_gsmf("tomczak14", as_published=True), dg.SimulationLink("illustris")
     volume = 106.5**3
     log_mstar = gsmf.log_mass(np.log10((np.arange(100_000) + 0.5) / volume), 3.0)
-    given = {"log_mstar": log_mstar, "z": 3.0, "log_mstar0": 10.6, "volume": volume, "gsmf": gsmf}
+    given = {
+        "log_mstar": log_mstar,
+        "z": 3.0,
+        "log_mstar0": 10.6,
+        "volume": volume,
+        "gsmf": gsmf,
+        "model": model,
+    }
     total = dg.weights(**given, link=link, sigma_ran=0.0).sum()
     yield "§2.3.3", "Sum of the probabilities over a complete sample", "1", each(total, ".3f")
     mock = dg.mock_sample(jax.random.key(0), log_mstar, 3.0)
@@ -119,11 +130,13 @@ def selections():
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    print("| Where | Quantity | Paper | diffgal |\n|---|---|---|---|")
+    print("| Where | Quantity | Paper | `rp25` | Default, if different |\n|---|---|---|---|---|")
     for paper, parts in (
         ("RP25", (errors_and_cosmology, halo_ranks, tracks, baryon_limits)),
         ("WT17", (selections,)),
     ):
         for part in parts:
-            for where, *cells in part():
+            rows = zip(part(dg.load_model("rp25")), part(dg.Model()), strict=True)
+            for (where, *cells), (*_, default) in rows:
+                cells.append("" if default == cells[-1] else default)
                 print(f"| {paper} {where} | {' | '.join(cells)} |", flush=True)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from diffgal.cosmology.transfer import eisenstein_hu
-from diffgal.numerics.arrays import LN10, fresh
+from diffgal.numerics.arrays import LN10, new_view
 from diffgal.numerics.interpolation import Lattice, interpolate
 
 HALO_MASSES = Lattice(3.0, 17.0, 141)
@@ -54,9 +54,9 @@ def sigma_on_lattice(
     """ln σ today and -dln σ/dln M at `HALO_MASSES`, for a mean density in Msun Mpc^-3."""
     pivot_radius = jnp.cbrt(10**_PIVOT_LOG_MASS / (4 / 3 * math.pi * matter_density))
     transfer = eisenstein_hu(np.exp(_LN_WAVENUMBERS) / pivot_radius, omega_m, omega_b, h)
-    power = (jnp.exp((3 + n_s) / 2 * fresh(_LN_WAVENUMBERS)) * transfer) ** 2
+    power = (jnp.exp((3 + n_s) / 2 * new_view(_LN_WAVENUMBERS)) * transfer) ** 2
     # GPUs would otherwise multiply float32 with ten bits of precision.
-    variance, slope = jnp.matmul(fresh(_windows()), power, precision=jax.lax.Precision.HIGHEST)
+    variance, slope = jnp.matmul(new_view(_windows()), power, precision=jax.lax.Precision.HIGHEST)
     ln_sigma = jnp.log(variance) / 2
     log_m8 = _PIVOT_LOG_MASS + 3 * jnp.log10(8 / h / pivot_radius)
     return ln_sigma - interpolate(ln_sigma, HALO_MASSES, log_m8) + jnp.log(sigma8), -slope / variance / 2

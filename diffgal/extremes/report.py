@@ -10,7 +10,7 @@ from scipy import special
 from diffgal.extremes import true_masses
 from diffgal.extremes.abundances import MASSES, at_masses, log10, mass_of
 from diffgal.extremes.evidence import COUNTED, SHARES, SUFFIXES, TRIED_ERRORS, Evidence
-from diffgal.extremes.sample import LOG_MASS_RANGE, Sample, Survey
+from diffgal.extremes.sample import LOG_MASS_RANGE, Sample, SearchedVolume
 from diffgal.model import Model
 
 RARE_SIGMA, ORDINARY_SIGMA = 3.0, 2.0
@@ -154,7 +154,7 @@ def cumulative_table(sample: Sample, found: Evidence) -> Table:
     return _with_units(columns)[np.lexsort((-sample.log_mstar, sample.place))]
 
 
-def line_tables(survey: Survey, found: Evidence) -> tuple[Table, Table]:
+def line_tables(survey: SearchedVolume, found: Evidence) -> tuple[Table, Table]:
     """`Tension.limits` and `Tension.curves`."""
     limits, levels = {"z": survey.z}, np.log10(special.ndtr([0, -RARE_SIGMA]))
     for suffix, name in zip(SUFFIXES, ("model", "ceiling"), strict=True):

@@ -21,7 +21,7 @@ _REDSHIFT_STEP = 0.125
 
 
 @dataclass(frozen=True)
-class Survey:
+class SearchedVolume:
     """Slices of redshift over an area.
 
     Attributes:
@@ -35,7 +35,7 @@ class Survey:
     weights: np.ndarray
 
     @classmethod
-    def of(cls, z_edges: Numeric, area_arcmin2: float | None) -> "Survey":
+    def of(cls, z_edges: Numeric, area_arcmin2: float | None) -> "SearchedVolume":
         if area_arcmin2 is None:
             raise InputError(
                 f"give the survey's area, as {keyword('area_arcmin2')} or {keyword('area_deg2')}"
@@ -71,7 +71,7 @@ class Sample:
         labels: Columns that name the galaxies: their rows in a catalogue, and its own names.
     """
 
-    survey: Survey
+    survey: SearchedVolume
     z: np.ndarray
     log_mstar: np.ndarray
     errors: np.ndarray
@@ -98,7 +98,7 @@ class Sample:
 
 
 def from_arrays(
-    survey: Survey, log_mstar: Numeric, z: Numeric, err_lo: Numeric, err_hi: Numeric, **labels: Any
+    survey: SearchedVolume, log_mstar: Numeric, z: Numeric, err_lo: Numeric, err_hi: Numeric, **labels: Any
 ) -> Sample:
     """An error that is None is the other one. NaN, or zero on both sides, is none."""
     errors = [
@@ -123,7 +123,11 @@ def from_arrays(
 
 
 def from_catalog(
-    survey: Survey, read: Catalog, where: str | Sequence[str] | None, log_mstar_min: float, notes: list[str]
+    survey: SearchedVolume,
+    read: Catalog,
+    where: str | Sequence[str] | None,
+    log_mstar_min: float,
+    notes: list[str],
 ) -> Sample:
     """The rows that pass every cut. The others are counted in `notes`."""
     if not LOG_MASS_RANGE[0] <= log_mstar_min <= LOG_MASS_RANGE[1]:

@@ -17,7 +17,7 @@ from diffgal.extremes import report
 from diffgal.extremes.abundances import true_counts
 from diffgal.extremes.evidence import Evaluation, Evidence, tried_weights, typical_error
 from diffgal.extremes.report import Tension
-from diffgal.extremes.sample import LOG_MASS_RANGE, Sample, Survey, from_arrays, from_catalog
+from diffgal.extremes.sample import LOG_MASS_RANGE, Sample, SearchedVolume, from_arrays, from_catalog
 from diffgal.halos import HALO_FITS, Multiplicity
 from diffgal.io.catalogs import Catalog, read_catalog
 from diffgal.io.formats.atomic import all_or_nothing, check_outputs
@@ -80,7 +80,7 @@ def tension(
     """
     with all_or_nothing(), jax.enable_x64():
         check_outputs((output, TABLE_SUFFIXES), (summary, TABLE_SUFFIXES))
-        survey = Survey.of(z_edges, survey_area(area_arcmin2, area_deg2))
+        survey = SearchedVolume.of(z_edges, survey_area(area_arcmin2, area_deg2))
         parts = {"sigma_shmr": sigma_shmr, "sigma_ran": _shaped(sigma_ran, kernel), "halo_fit": halo_fit}
         found = resolve(model, gsmf=gsmf, scatter=scatter, cosmo=cosmo, **parts)
         found.model.require_redshifts(survey.edges)
@@ -138,7 +138,7 @@ def _shaped(width: Any, kernel: str | None) -> Any:
 
 
 def _sample(
-    survey: Survey,
+    survey: SearchedVolume,
     source: Any,
     z: Numeric,
     errors: Sequence[Numeric],

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.links.curves import hold, read
-from diffgal.numerics.arrays import finite, nan_unless, normal_cdf
+from diffgal.links.curves import read
+from diffgal.numerics.arrays import finite, hold, nan_unless, normal_cdf
 from diffgal.numerics.interpolation import Lattice
 
 # The quantile at score s has the cumulative probability Φ(s).

@@ -10,10 +10,9 @@ from diffgal.halos.assembly import spread_time
 from diffgal.halos.concentration import ConcentrationSpread
 from diffgal.halos.model import Spread
 from diffgal.links.base import confine_link_arguments
-from diffgal.links.curves import hold
 from diffgal.links.mergers import merger_depth
 from diffgal.links.shuffle import RANKS, reverse_median
-from diffgal.numerics.arrays import LN10, finite, nan_unless
+from diffgal.numerics.arrays import LN10, finite, hold, nan_unless
 from diffgal.numerics.compilation import Record
 from diffgal.numerics.redshifts import Epoch
 from diffgal.numerics.tables import Table

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.links.curves import hold, invert, read
+from diffgal.links.curves import invert, read
 from diffgal.links.distribution import NARROWEST, SCORES
 from diffgal.mass_functions import Kernel, MassFunction
-from diffgal.numerics.arrays import LN10, finite
+from diffgal.numerics.arrays import LN10, finite, hold
 from diffgal.numerics.compilation import compiled
 from diffgal.numerics.interpolation import Lattice
 from diffgal.numerics.quadrature import log_integral_above

@@ -4,6 +4,7 @@ A distribution costs a few tenths of a millisecond. So a rank or a redshift that
 to a lattice, between whose nodes the quantiles are interpolated; the other arguments keep their own values.
 """
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -15,13 +16,14 @@ import numpy as np
 from jax import Array
 
 from diffgal.errors import InputError
-from diffgal.links.curves import continued_cubic, hold, invert_near
+from diffgal.links.curves import continued_cubic
 from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, RankDistribution, probability_below
 from diffgal.numerics.arrays import (
     Numeric,
     as_float,
     confine,
     finite,
+    hold,
     is_being_compiled,
     is_traced,
     nan_unless,
@@ -30,6 +32,7 @@ from diffgal.numerics.arrays import (
 from diffgal.numerics.batching import in_batches, padded, standard_length
 from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, look_up
+from diffgal.numerics.roots import invert_rising
 from diffgal.scatter.scatters import standard_deviation
 
 # Rows run from the fixed redshift to each end of the range. They crowd towards it, for there is a kink there.
@@ -98,26 +101,20 @@ class Ranks:
         index = self._node * count + column
         return look_up(strides, curves.ravel(), index, (*self._between, *between))
 
-    def _around(self, first: Array) -> list[Array]:
-        return [self.read(self._table.offsets, first + node) for node in range(4)]
-
     def rank(self, score: Array) -> Array:
         """The quantile at a normal score."""
         score, known = finite(score)
         first, t = SCORES.stencil(score)
-        return nan_unless(known & self.valid, self._origin + continued_cubic(self._around(first), t))
+        around = [self.read(self._table.offsets, first + node) for node in range(4)]
+        return nan_unless(known & self.valid, self._origin + continued_cubic(around, t))
 
     def score(self, log_n: Array) -> Array:
         """The normal score of a rank. With no spread it is infinite, and positive from the median up."""
         log_n, known = finite(hold(log_n, -1e3, 1e3))
-        offset, rounds = log_n - self._origin, (SCORES.count - 2).bit_length()
-
-        def narrow(level: int, cell: Array) -> Array:
-            probe = cell + jnp.int32(1 << (rounds - 1) >> level)
-            return jnp.where(self.read(self._table.offsets, probe) <= offset, probe, cell)
-
-        start = jnp.zeros(jnp.broadcast_shapes(offset.shape, self._node.shape), jnp.int32)
-        score = invert_near(self._around, SCORES, jax.lax.fori_loop(0, rounds, narrow, start), offset)
+        offset = jnp.broadcast_to(log_n - self._origin, jnp.broadcast_shapes(log_n.shape, self.median.shape))
+        score = invert_rising(
+            functools.partial(self.read, self._table.offsets), SCORES, offset, continued=True
+        )
         step = jnp.where(log_n >= self.median - NARROWEST, jnp.inf, -jnp.inf)
         return nan_unless(known & self.valid, jnp.where(self.has_spread, score, step))
 

@@ -13,7 +13,7 @@ from diffgal.errors import InputError, known_name
 from diffgal.halos import HaloMassFunction, HaloModel
 from diffgal.links import HaloLink
 from diffgal.mass_functions import KINDS, MassFunction, named_gsmf, rp25
-from diffgal.numerics.arrays import Numeric, as_float, fresh, is_traced
+from diffgal.numerics.arrays import Numeric, as_float, is_traced, new_view
 from diffgal.scatter import Scatter, deconvolve
 
 M = TypeVar("M", bound=eqx.Module)
@@ -56,10 +56,10 @@ class Model(eqx.Module):
         self.scatter, self.halos = _checked("scatter", scatter, Scatter), _checked("halos", halos, HaloModel)
         self.cosmo, self.epoch = as_cosmology(cosmo), epoch
         if isinstance(gsmf, str):
-            gsmf = jax.tree.map(fresh, named_gsmf(gsmf, self.cosmo))
+            gsmf = jax.tree.map(new_view, named_gsmf(gsmf, self.cosmo))
         if gsmf is not None and not (isinstance(gsmf, MassFunction) and gsmf.kind in KINDS):
             raise InputError(f"gsmf is a {type(gsmf).__name__}; give a stellar mass function, or its name")
-        given = jax.tree.map(fresh, list(rp25.PUBLISHED.values())) if gsmf is None else [gsmf]
+        given = jax.tree.map(new_view, list(rp25.PUBLISHED.values())) if gsmf is None else [gsmf]
         self.intrinsic, self.true, self.observed = map({each.kind: each for each in given}.get, KINDS)
 
     def __repr__(self) -> str:

@@ -18,7 +18,7 @@ from diffgal.mass_functions import KINDS, MassFunction, gsmf_names, named_gsmf
 from diffgal.model.arguments import PARTS, Parts, conflict, related, same, stated_by
 from diffgal.model.fitted import FittedModel, load_result, names_a_file
 from diffgal.model.model import Model, with_fields
-from diffgal.numerics.arrays import fresh
+from diffgal.numerics.arrays import new_view
 from diffgal.scatter import Scatter
 from diffgal.scatter.scatters import as_width
 
@@ -117,7 +117,7 @@ def load_gsmf(
     """
     if names_a_file(source):
         return load_result(source).gsmf
-    return jax.tree.map(fresh, named_gsmf(str(source), cosmo, as_published=as_published))
+    return jax.tree.map(new_view, named_gsmf(str(source), cosmo, as_published=as_published))
 
 
 def resolve(

@@ -55,7 +55,7 @@ def leading(value: Array, like: Array) -> Array:
     return jnp.reshape(value, jnp.shape(value) + (1,) * (like.ndim - jnp.ndim(value)))
 
 
-def fresh(array: np.ndarray) -> np.ndarray:
+def new_view(array: np.ndarray) -> np.ndarray:
     """A view to hand to JAX, of an array that outlives the call.
 
     JAX remembers an array's conversion by its identity, and would reuse it when the precision has changed.
@@ -87,6 +87,11 @@ def confine(value: Array, low: float, high: float, stand_in: float) -> tuple[Arr
     """Return the value with `stand_in` wherever it is NaN or out of bounds, and where it was good."""
     good = (value >= low) & (value <= high)
     return jnp.where(good, value, stand_in), good
+
+
+def hold(x: Array, low: Array | float, high: Array | float) -> Array:
+    """`clip`, but with the whole gradient at the limits themselves."""
+    return jnp.where(x < low, low, jnp.where(x > high, high, x))
 
 
 def finite(value: Array, stand_in: float = 0.0) -> tuple[Array, Array]:

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffgal.numerics.arrays import as_float, fresh, is_being_compiled, is_traced, on_host
+from diffgal.numerics.arrays import as_float, is_being_compiled, is_traced, new_view, on_host
 from diffgal.numerics.batching import in_batches, standard_length
 from diffgal.numerics.sharded import call_sharded, is_explicitly_sharded
 
@@ -41,7 +41,7 @@ def _split(arguments: Any) -> tuple[_Static, list[Any]]:
     """Arrays and floats are traced; the structure, and any other leaf of a user's module, is static."""
     leaves, structure = jax.tree.flatten(arguments)
     traced = [
-        fresh(leaf) if type(leaf) is np.ndarray else leaf if isinstance(leaf, _TRACED_TYPES) else None
+        new_view(leaf) if type(leaf) is np.ndarray else leaf if isinstance(leaf, _TRACED_TYPES) else None
         for leaf in leaves
     ]
     return (
@@ -109,7 +109,7 @@ def pointwise(function: F, *, shortest: int = 0) -> F:
                 for arg, is_shared in zip(args, shared, strict=True)
             ]
         )
-        arrays = [fresh(array) if type(array) is np.ndarray else array for array in arrays]
+        arrays = [new_view(array) if type(array) is np.ndarray else array for array in arrays]
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
         long = {i: array for i, array in enumerate(arrays) if array.ndim == len(shape) > 0 and len(array) > 1}
 

@@ -1,12 +1,14 @@
 """Roots of monotonic functions, element by element, with implicit derivatives."""
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.numerics.arrays import Numeric, nan_unless
+from diffgal.numerics.arrays import Numeric, hold, nan_unless
+from diffgal.numerics.interpolation import Lattice, cubic
 
 Residual = Callable[[Array], Array]
 
@@ -47,3 +49,44 @@ def solve_monotonic(residual: Residual, low: Numeric, high: Numeric, steps: int 
         return change / jnp.where(bracketed & (slope != 0), slope, 1)
 
     return nan_unless(bracketed, jax.lax.custom_root(residual, guess, iterate, divide_by_slope))
+
+
+def invert_rising(
+    at_node: Callable[[Array], Array],
+    lattice: Lattice,
+    target: Array,
+    *,
+    continued: bool = False,
+    guide: Callable[[Array], Array] | None = None,
+) -> Array:
+    """The x at which the cubic through a rising table's nodes takes a finite target value.
+
+    Args:
+        at_node: The table's values at integer nodes; NaN where it has none.
+        target: In the result's shape.
+        continued: Whether the table goes on in straight lines. If not, a target beyond it is NaN.
+        guide: Values with which to find the right step, if some are NaN.
+    """
+    rounds = (lattice.count - 2).bit_length()
+
+    def narrow(level: int, cell: Array) -> Array:
+        probe = jnp.minimum(cell + jnp.int32(1 << (rounds - 1) >> level), lattice.count - 2)
+        return jnp.where((guide or at_node)(probe) <= target, probe, cell)
+
+    cell = jax.lax.fori_loop(0, rounds, narrow, jnp.zeros(target.shape, jnp.int32))
+    first = jnp.clip(cell - 1, 0, lattice.count - 4)
+    around, low = [at_node(first + node) for node in range(4)], cell - first
+    if continued:
+        left, right = (
+            jnp.where(low == 0, around[i], jnp.where(low == 1, around[i + 1], around[i + 2])) for i in (0, 1)
+        )
+        held = hold(target, left, right)
+        excess, beyond = (
+            [value - held for value in around],
+            (target - held) / jnp.where(right > left, right - left, 1),
+        )
+    else:
+        known = functools.reduce(jnp.logical_and, map(jnp.isfinite, around))
+        excess, beyond = [jnp.where(known, value - target, 1) for value in around], jnp.zeros(())
+    t = solve_monotonic(lambda t: cubic(excess, t), low, low + 1, steps=3)
+    return lattice.low + (first + t + beyond) * lattice.step

@@ -12,9 +12,9 @@ from jax import Array
 from diffgal.numerics.arrays import confine, finite, nan_unless
 from diffgal.numerics.batching import in_batches, in_parts
 from diffgal.numerics.compilation import Record, compiled, pointwise
-from diffgal.numerics.interpolation import Lattice, cubic, interpolate, look_up, take
+from diffgal.numerics.interpolation import Lattice, interpolate, look_up, take
 from diffgal.numerics.redshifts import REDSHIFT_LATTICE, Epoch, confine_redshift, point_count
-from diffgal.numerics.roots import solve_monotonic
+from diffgal.numerics.roots import invert_rising
 
 _TOLERANCE_DEX = 0.005
 _INVERSE_TOLERANCE_DEX = 1e-4
@@ -109,29 +109,23 @@ class Table(Record):
 
     def _search(self, target: Array, row: Array, *offsets: Array) -> Array:
         (target, known), count, flat = finite(target), self.lattice.count, self.values.ravel()
-        start, rounds = count * row, (count - 2).bit_length()
+        start, shape = count * row, jnp.broadcast_shapes(target.shape, row.shape)
 
         def at_node(node: Array) -> Array:
             return look_up((count,) * len(offsets), flat, start + node, offsets)
 
-        def narrow(level: int, cell: Array) -> Array:
-            probe = jnp.minimum(cell + jnp.int32(1 << (rounds - 1) >> level), count - 2)
-            value = at_node(probe)
-            if offsets:
-                # Negative weights may flip a stand-in's sign, which would mislead the search.
-                ends = take(flat, start + probe) + take(flat, start + probe + 3 * count)
-                value = jnp.where(_is_defined(value), value, ends)
-            return jnp.where(value > target, probe, cell)
+        def guide(node: Array) -> Array:
+            value = at_node(node)
+            if not offsets:
+                return -value
+            # Negative weights may flip a stand-in's sign, which would mislead the search.
+            ends = take(flat, start + node) + take(flat, start + node + 3 * count)
+            return -jnp.where(_is_defined(value), value, ends)
 
-        shape = jnp.broadcast_shapes(target.shape, start.shape)
-        cell = jax.lax.fori_loop(0, rounds, narrow, jnp.zeros(shape, jnp.int32))
-        first = jnp.clip(cell - 1, 0, count - 4)
-        around = [at_node(first + node) for node in range(4)]
-        for value in around:
-            known = known & _is_defined(value)
-        excess = [jnp.where(known, value - target, 1) for value in around]
-        t = solve_monotonic(lambda t: cubic(excess, t), cell - first, cell - first + 1, steps=3)
-        return self.lattice.low + (first + t) * self.lattice.step
+        def rising(node: Array) -> Array:
+            return nan_unless(known & _is_defined(value := at_node(node)), -value)
+
+        return invert_rising(rising, self.lattice, jnp.broadcast_to(-target, shape), guide=guide)
 
 
 def _cubic_error(values: Array, axis: int) -> Array:

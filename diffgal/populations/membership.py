@@ -13,7 +13,7 @@ from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.flags import Flagged, flags_where
 from diffgal.links import Link
-from diffgal.links.curves import hold, invert
+from diffgal.links.curves import invert
 from diffgal.links.distribution import MIDDLE, NARROWEST, SCORES, probability_below
 from diffgal.links.table import Ranks, RankTable
 from diffgal.mass_functions import Kernel
@@ -26,6 +26,7 @@ from diffgal.numerics.arrays import (
     broadcastable,
     confine,
     finite,
+    hold,
     is_traced,
     nan_unless,
 )

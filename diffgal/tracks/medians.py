@@ -11,7 +11,6 @@ from diffgal.cosmology import Cosmology
 from diffgal.errors import known_name
 from diffgal.flags import Flagged, flags_where
 from diffgal.links import HaloLink, Link
-from diffgal.links.curves import hold
 from diffgal.links.halo import may_descend
 from diffgal.links.halo_tables import HaloTables
 from diffgal.links.shuffle import RANKS, profile, reverse_median
@@ -19,7 +18,7 @@ from diffgal.mass_functions import KINDS, Kernel, MassFunction
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.model import Resolved, Source, resolve
 from diffgal.model.chain import Chain
-from diffgal.numerics.arrays import LN10, Numeric, broadcastable, finite, leading, nan_unless
+from diffgal.numerics.arrays import LN10, Numeric, broadcastable, finite, hold, leading, nan_unless
 from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.redshifts import Epoch, confine_redshift, rows_for
 from diffgal.numerics.tables import Table

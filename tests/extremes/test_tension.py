@@ -10,7 +10,7 @@ from scipy import optimize, stats
 import diffgal as dg
 from diffgal.extremes.abundances import MASSES, scattered
 from diffgal.extremes.evidence import chance_of_counts
-from diffgal.extremes.sample import Survey, from_arrays
+from diffgal.extremes.sample import SearchedVolume, from_arrays
 from diffgal.model import FittedModel
 
 AREA, EDGES = 38.0, [6.5, 8.0, 9.5]
@@ -72,7 +72,7 @@ def test_probabilities_are_uniform_for_simulated_surveys_with_unequal_errors(int
     for index in range(surveys):
         own, sample = (
             found[survey == index],
-            from_arrays(Survey.of(EDGES, AREA), 9.0, z[survey == index], 0, 0),
+            from_arrays(SearchedVolume.of(EDGES, AREA), 9.0, z[survey == index], 0, 0),
         )
         first_slice = own[f"probability{suffix}"][own["z"] < 8]
         counts = chance_of_counts(sample, own[f"expected{suffix}"])[1]
@@ -82,7 +82,7 @@ def test_probabilities_are_uniform_for_simulated_surveys_with_unequal_errors(int
 
 def test_the_verdict_on_the_counts_allows_for_every_try():
     """Against a million Poisson surveys, far enough into the tail to matter."""
-    sample = from_arrays(Survey.of(EDGES, AREA), 9.0, [7.0] * 7 + [9.0] * 3, 0, 0)
+    sample = from_arrays(SearchedVolume.of(EDGES, AREA), 9.0, [7.0] * 7 + [9.0] * 3, 0, 0)
     least, chance = chance_of_counts(sample, np.array([5, 0.3, 0.5, 0.45, 0.52, 9, 12, 0.01, 3, 4]))
     assert least == pytest.approx(stats.poisson.sf(3, 0.52))
     arrivals = np.random.default_rng(0).exponential(size=(10**6, 2, 10)).cumsum(axis=-1)
