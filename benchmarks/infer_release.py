@@ -12,9 +12,11 @@ from pathlib import Path
 import numpy as np
 from harness import finish, report, seconds
 
+import diffgal as dg
+
 SAMPLING = """
-import time, diffgal as dg
-data, ess = dg.read_gsmf(), 0
+import dataclasses, time, numpy, diffgal as dg
+data, ess = dataclasses.replace(dg.read_gsmf(), **numpy.load("rows.npz")), 0
 dg.infer(data, sensitivity=False, warmup=100, draws=50)
 start = time.process_time()
 for seed in range(1, 9):
@@ -42,6 +44,7 @@ for command in ("fit", "infer"):
         report(f"diffgal {command}, {label} run, over theirs", ours / theirs, at_most=1.2, detail=detail)
 
 with tempfile.TemporaryDirectory() as folder:
+    np.savez(Path(folder) / "rows.npz", **dg.read_gsmf().columns)  # The same rows for both.
     ours, theirs = (float(python(copy, folder, "-c", SAMPLING)) for copy in COPIES)
 report(
     "least ESS a second, over theirs", ours / theirs, at_least=1, detail=f"{ours:.0f} against {theirs:.0f}"

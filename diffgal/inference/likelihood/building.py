@@ -68,11 +68,11 @@ def build_model(
             resolved = resolve(model, sigma_ran=kernel, cosmo=cosmo)
         else:
             resolved = resolve(model, scatter=scatter, cosmo=cosmo)
-        universe, given = resolved.model, read_priors(priors)
-        data = _in_cosmology(data, universe.cosmo)
-        check_measurements(data, universe.cosmo)
-        shape, scatter_form = _form(form, model, resolved, data), ScatterForm.of(universe.scatter, given)
-        surveys, labels = np.unique(data.survey), [re.sub(r"\W", "_", s) for s in np.unique(data.survey)]
+        cosmo, given = resolved.model.cosmo, read_priors(priors)
+        check_measurements(data := _in_cosmology(data, cosmo), cosmo)
+        shape = _form(form, model, resolved, data)
+        scatter_form, surveys = ScatterForm.of(resolved.model.scatter, given), np.unique(data.survey)
+        labels = tuple(re.sub(r"\W", "_", name) for name in surveys)
         defaults = [
             *scatter_form.parameters(free_scatter),
             # Mass functions can't tell this from σ_SHMR, which the cut-off would otherwise seem to set.
@@ -85,33 +85,30 @@ def build_model(
                 for label in labels
             ),
             *(
-                NamedParameter(
-                    name, float(getattr(universe.cosmo, name)), "cosmology", *_COSMOLOGY_BOUNDS[name]
-                )
+                NamedParameter(name, float(getattr(cosmo, name)), "cosmology", *_COSMOLOGY_BOUNDS[name])
                 for name in COSMOLOGICAL
             ),
             *(NamedParameter(name, prior, "term") for term in terms for name, prior in term.priors().items()),
         ]
         space = ParameterSpace.of(defaults, given, cut_priors)
-        _check_space(space, terms, universe.cosmo)
+        _check_space(space, terms, cosmo)
         if any(name.startswith("sigma_ran") for name in space.names):
             scatter_form = scatter_form.rounded()
-        parametrisation = Parametrisation(
-            space, jax.tree.map(np.asarray, universe.halos), shape, scatter_form
-        )
+        halos = jax.tree.map(np.asarray, resolved.model.halos)
+        parametrisation = Parametrisation(space, halos, shape, scatter_form)
         central = parametrisation.at({name: prior.quantile(0.5) for name, prior in space.priors.items()})
         rows = independent_rows(data) if hasattr(central.gsmf, "quiescent") else one_population(data)
         if not space.has_role("cosmology").any():
             terms = [term.for_model(central) for term in terms]
         _check_scatter(central.scatter)
         likelihood = Likelihood(
-            ForwardModel(rows, central.scatter, universe.cosmo, pad=not free_scatter),
+            ForwardModel(rows, central.scatter, cosmo, pad=not free_scatter),
             Noise(rows, errors or ErrorModel()),
             np.searchsorted(surveys, rows.survey),
             tuple(terms),
             parametrisation,
             np.ones(len(space.names)),
-            tuple(labels),
+            labels,
             growth_prior and isinstance(shape, FiveComponents),
         )
     return likelihood, rows

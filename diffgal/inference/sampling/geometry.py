@@ -97,7 +97,7 @@ def linear_geometry(space: ParameterSpace, centre: np.ndarray, steps: np.ndarray
 def learn_geometry(
     space: ParameterSpace, positions: np.ndarray, gradients: np.ndarray, old: Geometry
 ) -> Geometry:
-    """The coordinates that best fit draws of the posterior and the cost's gradients, shapes (draws, free)."""
+    """The coordinates that best fit draws of the posterior and the loss's gradients, shapes (draws, free)."""
     fits = [
         _fit(cutoff, positions, gradients, old.steps, _leading(space))
         for cutoff in _cutoffs(space, positions)
