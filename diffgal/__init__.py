@@ -25,7 +25,8 @@ from diffgal.mass_functions import (
 from diffgal.model import Model, load_gsmf, load_model, load_result
 from diffgal.scatter import Gaussian, GaussianLorentzian, RandomError, Scatter, StudentT, convolve, deconvolve
 from diffgal.tracks.matching import halo_mass, stellar_mass
-from diffgal.tracks.medians import Track, growth_rate, track
+from diffgal.tracks.medians import growth_rate, track
+from diffgal.tracks.result import Track
 
 __version__ = "0.2.0"
 

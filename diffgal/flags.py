@@ -11,7 +11,7 @@ from diffgal.numerics.arrays import on_host
 
 
 class Flag(enum.IntFlag):
-    """The bits of a result's `flags`: each reason for which a point is `extrapolated`, or that it has no value."""
+    """The bits of a result's `flags`: why a point is `extrapolated`, or that it has no value."""
 
     MASS_FUNCTION = 1
     DENSITY = 2

@@ -10,8 +10,8 @@ PACKAGE = Path(diffgal.__file__).parent
 
 # A part may import those before it.
 LAYERS = """
-_interrupts errors text progress devices calibration numerics flags cosmology mass_functions scatter halos links
-model io populations tracks extremes plots inference cli __init__ __main__
+_interrupts errors text progress devices calibration numerics flags cosmology mass_functions scatter halos
+links model io populations tracks extremes plots inference cli __init__ __main__
 """.split()  # noqa: SIM905
 
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

@@ -21,13 +21,13 @@ MODULES = [
 
 PUBLIC = """
 Calibration ConstantLink Cosmology CustomMassFunction DoublePowerLaw DoubleSchechter ErrorModel Evolving Fit
-FitError Gaussian GaussianLorentzian HaloHistory HaloLink HaloMassFunction HaloModel InputError Link MassFunction
-Model ModifiedSchechter Population Posterior RP25 RandomError Scatter Schechter SimulationLink SlopeLink StudentT
-TabulatedMassFunction Target Track baryon_limit bin_average build_model convolve deconvolve fit growth_rate
-gsmf_names halo_mass infer iter_catalog join_cluster load_fit load_gsmf load_model
-load_posterior load_result
-mock_sample numpyro_model population read_catalog read_gsmf select selections slice_volumes stellar_mass
-table_writer tension track track_grid track_table type_tracks weighted weights
+FitError Gaussian GaussianLorentzian HaloHistory HaloLink HaloMassFunction HaloModel InputError Link
+MassFunction Model ModifiedSchechter Population Posterior RP25 RandomError Scatter Schechter SimulationLink
+SlopeLink StudentT TabulatedMassFunction Target Track baryon_limit bin_average build_model convolve
+deconvolve fit growth_rate gsmf_names halo_mass infer iter_catalog join_cluster load_fit load_gsmf
+load_model load_posterior load_result mock_sample numpyro_model population read_catalog read_gsmf select
+selections slice_volumes stellar_mass table_writer tension track track_grid track_table type_tracks weighted
+weights
 """
 
 

@@ -119,7 +119,7 @@ def command(
     links = [known_name(name, LINKS, "link") for name in link.replace(",", " ").split() or [""]]
     # The two long axes are counted before they are made.
     length = list_length(log_mstar, "--log-mstar", MAX_AXIS)
-    tracks = length * math.prod(map(len, (set(links), *values.values())))
+    tracks = length * len(set(links)) * math.prod(map(len, values.values()))
     steps = len(_default_redshifts(values["z0"])) if z is None else list_length(z, "--z", MAX_AXIS)
     if not (output and as_grid):
         _check_size(tracks, steps, bool(output), bool(plot))

@@ -27,8 +27,8 @@ class BaryonLimit(eqx.Module, Flagged):
     Attributes:
         log_mhalo, log_mstar: The halo's mass at z, and the median stellar mass in it, log10 Msun.
         n_sigma_intrinsic: The distance from that median to `log_mbaryon`, in σ_SHMR.
-        n_sigma_observed: The same in σ_SHMR and σ_ran together. In both, for a kernel that is not Gaussian, the
-            Gaussian deviation that is as probable.
+        n_sigma_observed: The same in σ_SHMR and σ_ran together. For a kernel that is not Gaussian, both
+            are the Gaussian deviation that is as probable.
         flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out.
         z, baryon_fraction, scatter: As they were given.
     """

@@ -132,7 +132,8 @@ def _shaped(width: Any, kernel: str | None) -> Any:
     usual = KERNELS[known_name(kernel, KERNELS, "kernel")].kernel
     if not (width is None or callable(width) or (np.ndim(width) == 0 and 0 < width <= WIDEST["sigma_ran"])):
         raise InputError(
-            f"{keyword('sigma_ran', width)} must be above 0 and at most {WIDEST['sigma_ran']} dex, with a kernel"
+            f"{keyword('sigma_ran', width)} must be above 0 and at most {WIDEST['sigma_ran']} dex, "
+            "with a kernel"
         )
     return usual if width is None else type(usual)(width)  # type: ignore[call-arg]
 

@@ -31,7 +31,7 @@ def collapse_time(cosmo: Cosmology, z: Array) -> Array:
 
 
 def spread_time(cosmo: Cosmology, pace: Array, z: Array) -> Array:
-    """ω as a halo of 10^12 Msun feels it. The spread depends almost on ratios of ω alone, so one mass serves."""
+    """ω as a halo of 10^12 Msun feels it. One mass serves, since the spread rests on ratios of ω."""
     return pace[_PIVOT_HALO_NODE] * collapse_time(cosmo, z)
 
 
@@ -63,7 +63,7 @@ class HaloHistory(eqx.Module):
         """log10 Msun at z, of the main progenitor of a halo of 10^log_mhalo0 Msun at z0. NaN for z < z0."""
         return _log_mass(self, log_mhalo0, z, z0, as_cosmology(cosmo))
 
-    def pace(self, cosmo: Cosmology) -> Array:
+    def pace(self, cosmo: Cosmology) -> Numeric:
         """The factor on ω, at each of `HALO_MASSES`, that makes histories those of the default cosmology."""
         return _pace(cosmo.variance()) if self.follows_spectrum else np.ones(HALO_MASSES.count)
 

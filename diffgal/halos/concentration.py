@@ -21,7 +21,7 @@ _LEAST_CONCENTRATION = 3.0
 def log_concentration(log_mhalo: Numeric, z: Numeric, cosmo: Cosmology | None = None) -> Array:
     """log10 of the median virial concentration at 10^log_mhalo Msun (Dutton & Macciò 2014; z <= 5).
 
-    Their fit stands for the default cosmology. In another, haloes are denser if they began to collapse earlier.
+    Their fit stands for the default cosmology. In another, haloes that collapse earlier are denser.
 
     >>> round(float(log_concentration(12.0, 0.0)), 3)
     1.041

@@ -19,8 +19,8 @@ PIVOT_RANK = -2.5
 class HistorySpread(eqx.Module):
     """The spread of main-progenitor histories, on the clock ω = 1.686 / D(z).
 
-    The scatter's methods take ω at the later of two redshifts, and the step Δω back to the earlier. The defaults are the
-    output of scripts/calibrate_halo_link.py.
+    The scatter's methods take ω at the later of two redshifts, and the step Δω back to the earlier. The
+    defaults are the output of scripts/calibrate_halo_link.py.
 
     Attributes:
         pace: The power s in the elapsed time t = Δω (1.686 / ω)^s. Early histories take more Δω to part.

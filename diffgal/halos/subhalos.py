@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from diffgal.numerics.arrays import LN10, as_float
+from diffgal.numerics.arrays import LN10, Numeric, as_float
 
 
 class Subhalos(eqx.Module):
@@ -17,11 +17,11 @@ class Subhalos(eqx.Module):
         last_redshift: Beyond it the ratio is held, since the polynomials run away.
     """
 
-    amplitude: Array = eqx.field(converter=as_float, default=0.4448)
-    exponent: Array = eqx.field(converter=as_float, default=0.2902)
-    log_evolution: Array = eqx.field(converter=as_float, default=(0.0, 0.0326, -0.0176, 0.0, 0.0))
-    log_cutoff: Array = eqx.field(converter=as_float, default=(13.567, -1.1484, 0.1306, 0.0, 0.0))
-    last_redshift: Array = eqx.field(converter=as_float, default=8.0)
+    amplitude: Numeric = eqx.field(converter=as_float, default=0.4448)
+    exponent: Numeric = eqx.field(converter=as_float, default=0.2902)
+    log_evolution: Numeric = eqx.field(converter=as_float, default=(0.0, 0.0326, -0.0176, 0.0, 0.0))
+    log_cutoff: Numeric = eqx.field(converter=as_float, default=(13.567, -1.1484, 0.1306, 0.0, 0.0))
+    last_redshift: Numeric = eqx.field(converter=as_float, default=8.0)
 
     @classmethod
     def as_printed(cls) -> "Subhalos":

@@ -1,6 +1,6 @@
 """The link through dark matter halo histories (Rodríguez-Puebla et al. 2025, eq. 28), and its spread."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -85,7 +85,7 @@ class HaloLink(Link):
         subhalos: bool | Subhalos | None = None,
         history: HaloHistory | None = None,
     ) -> None:
-        given = {"spread": spread, "fit": fit, "subhalos": subhalos, "history": history}
+        given: dict[str, Any] = {"spread": spread, "fit": fit, "subhalos": subhalos, "history": history}
         halos = HaloModel(**{name: value for name, value in given.items() if value is not None})
         given |= {"cosmo": cosmo, "gsmf": gsmf, "sigma_shmr": sigma_shmr}
         self.stated = frozenset(name for name, value in given.items() if value is not None)
@@ -106,7 +106,7 @@ class HaloLink(Link):
         """The median main progenitor's mass at z >= z0, log10 Msun, of haloes of 10^log_mhalo0 Msun at z0."""
         return self.history.log_mass(log_mhalo0, z, z0, self.cosmo)
 
-    def _extra_mergers(self) -> Array:
+    def _extra_mergers(self) -> Numeric:
         if isinstance(self.spread, ConcentrationSpread):
             return np.zeros(0)
         return extra_mergers(self.halos, self.history, self.spread)

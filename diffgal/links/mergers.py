@@ -16,7 +16,7 @@ from diffgal.halos import HaloHistory, HaloMassFunction
 from diffgal.halos.assembly import spread_time
 from diffgal.halos.spread import PIVOT_RANK, HistorySpread
 from diffgal.links.shuffle import reverse_median
-from diffgal.numerics.arrays import finite, is_traced
+from diffgal.numerics.arrays import Numeric, finite, is_traced
 from diffgal.numerics.compilation import compiled
 from diffgal.numerics.interpolation import Lattice, interpolate
 from diffgal.numerics.redshifts import Epoch
@@ -26,7 +26,7 @@ from diffgal.numerics.tables import Table
 _REDSHIFTS = Lattice(0.0, math.log(11.0), 16)
 
 
-def extra_mergers(halos: HaloMassFunction, history: HaloHistory, spread: HistorySpread) -> Array:
+def extra_mergers(halos: HaloMassFunction, history: HaloHistory, spread: HistorySpread) -> Numeric:
     """The dex by which mergers since each of a few redshifts exceed those of the default cosmology."""
     default = HaloMassFunction(None, halos.subhalos, halos.fit)
     if not is_traced(halos.cosmo) and halos.cosmo == default.cosmo:

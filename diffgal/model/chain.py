@@ -41,7 +41,8 @@ class _ThroughHalos(Record):
     def __call__(self, log_mhalo0: Array, at: Epoch, at0: Epoch) -> tuple[Array, Array, Array]:
         log_mhalo = self.halos.halo_at(log_mhalo0, at, at0)
         log_mstar, log_n = self.to_galaxy(log_mhalo, at)
-        return log_mstar, *(nan_unless(~jnp.isnan(log_mstar), each) for each in (log_n, log_mhalo))
+        known = ~jnp.isnan(log_mstar)
+        return log_mstar, nan_unless(known, log_n), nan_unless(known, log_mhalo)
 
 
 def through_halos(halos: HaloTables, stars: Table, points: int, at: Epoch) -> _ThroughHalos:
@@ -50,7 +51,7 @@ def through_halos(halos: HaloTables, stars: Table, points: int, at: Epoch) -> _T
 
 
 def is_one_table(lattice: Lattice, points: int, at: Epoch, at0: Epoch) -> bool:
-    """Whether steps from one z0 are worth a single table. Their kink at z0 keeps rows from being interpolated."""
+    """Whether steps from one z0 are worth a single table. Their kink at z0 needs a row for each z."""
     return at0.z.ndim == 0 and at.row is not None and points > lattice.count * at.z.size
 
 

@@ -48,7 +48,7 @@ def load_result(path: str | Path) -> Any:
     """The `Fit` in a .json file, or the `Posterior` in a .nc file."""
     if (reader := _READERS.get(Path(path).suffix.lower())) is None:
         raise InputError(
-            f"{str(path)!r} is neither a fit (.json) nor a posterior (.nc); if it is a table of measurements, "
-            "fit it first with `diffgal fit TABLE -o fit.json`"
+            f"{str(path)!r} is neither a fit (.json) nor a posterior (.nc); if it is a table of "
+            "measurements, fit it first with `diffgal fit TABLE -o fit.json`"
         )
     return pkgutil.resolve_name(reader)(path)

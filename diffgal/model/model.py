@@ -112,7 +112,8 @@ class Model(eqx.Module):
         parts = {name: part for name, part in parts.items() if part is not None}
         if not parts:
             return self
-        checked = Model(**{"gsmf": self.given, "cosmo": self.cosmo} | parts)
+        kept: dict[str, Any] = {"gsmf": self.given, "cosmo": self.cosmo}
+        checked = Model(**kept | parts)
         names = [*parts.keys() - {"gsmf"}, *((*KINDS, "epoch") if "gsmf" in parts else ())]
         return with_fields(self, **{name: getattr(checked, name) for name in names})
 

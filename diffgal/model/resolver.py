@@ -205,7 +205,7 @@ def _with(component: Any, parts: Parts) -> Any:
 
 
 def _of_link(link: Link | None) -> Model:
-    """The default model; with a halo link's own numbers, even if they are the same, so that gradients reach them."""
+    """The default model; with a halo link's own numbers, so that gradients reach them."""
     if not isinstance(link, HaloLink):
         return _default().model
     halos = HaloModel(link.halos.fit, link.halos.subhalos, link.history, link.spread)

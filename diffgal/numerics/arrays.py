@@ -51,7 +51,7 @@ def broadcastable(**arguments: Numeric) -> list[Array]:
 
 
 def leading(value: Array, like: Array) -> Array:
-    """A result's scalar, ready to broadcast against its arrays: under `vmap` it has gained leading axes only."""
+    """A result's scalar, shaped to broadcast against its arrays: `vmap` gave it leading axes only."""
     return jnp.reshape(value, jnp.shape(value) + (1,) * (like.ndim - jnp.ndim(value)))
 
 

@@ -60,10 +60,11 @@ def in_batches(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
     first, structure = jax.tree.flatten(run(0))
     if not all(map(on_host, first)):
         parts = zip(first, *(jax.tree.leaves(run(start)) for start in starts), strict=True)
-        return structure.unflatten(jnp.concatenate(leaves)[:count] for leaves in parts)
+        return jax.tree.unflatten(structure, [jnp.concatenate(leaves)[:count] for leaves in parts])
     if not starts:
-        return structure.unflatten(
-            first if count == size else jax.device_put([np.asarray(leaf)[:count] for leaf in first])
+        return jax.tree.unflatten(
+            structure,
+            first if count == size else jax.device_put([np.asarray(leaf)[:count] for leaf in first]),
         )
 
     whole = [_aligned_empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in first]
@@ -78,7 +79,7 @@ def in_batches(function: Callable[[Any], Any], tree: Any, size: int) -> Any:
     # One batch is copied out while the next is computed.
     with ThreadPoolExecutor(usable_cores()) as pool:
         list(pool.map(fill, [0, *starts]))
-    return structure.unflatten(jax.device_put(whole))
+    return jax.tree.unflatten(structure, jax.device_put(whole))
 
 
 def _in_a_loop(function: Callable[[Any], Any], tree: Any, count: int, size: int) -> Any:

@@ -27,7 +27,7 @@ _COLUMN_BATCH, _GRID_BATCH = 1 << 16, 1 << 19
 
 @dataclass_transform(frozen_default=True, field_specifiers=(eqx.field,))
 class Record:
-    """A frozen dataclass and a pytree, for what a call makes and drops: a module takes far longer to build."""
+    """A frozen dataclass and a pytree, for what a call makes and drops: a module is slow to build."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
@@ -114,7 +114,9 @@ def pointwise(function: F, *, shortest: int = 0) -> F:
         long = {i: array for i, array in enumerate(arrays) if array.ndim == len(shape) > 0 and len(array) > 1}
 
         def of_rows(rows: dict[int, Any]) -> Any:
-            return program(static, traced, structure.unflatten(rows.get(i, x) for i, x in enumerate(arrays)))
+            return program(
+                static, traced, jax.tree.unflatten(structure, [rows.get(i, x) for i, x in enumerate(arrays)])
+            )
 
         if not long or 0 in shape or is_traced(traced) or not all(map(on_host, arrays)):
             return of_rows(long)

@@ -73,7 +73,7 @@ class Epoch(PerPoint):
             else max(self.z.size, 1)
         )
 
-    def rows(self) -> Array:
+    def rows(self) -> Numeric:
         """The rows' redshifts, without the padding."""
         if self.row is None:
             return _lattice_rows()

@@ -50,8 +50,8 @@ class TypeTracks(eqx.Module, Flagged):
         lower, upper: The 16th and 84th percentiles in mass.
         star_forming, quiescent: Each type's median progenitor. NaN for z < z0, or if it has no members.
         quiescent_fraction: At z0.
-        flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out. A point is `valid` if all five
-            histories are, which the types' are not for z < z0. A type under 1% of the galaxies is `extrapolated`.
+        flags: Bits, which `valid`, `extrapolated`, `reasons` and `why()` spell out. A point is `valid`
+            if all five histories are, which the types' are not for z < z0.
         kind: Which stellar mass it holds.
     """
 

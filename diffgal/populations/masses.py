@@ -128,8 +128,8 @@ def population(
 
     Args:
         gsmf, link, model, scatter, cosmo, sigma_ran: As for `track`.
-        mass: Which masses go in and come out: "observed", with σ_ran added at both ends, or "true". By default
-            they are observed, unless `gsmf` is of true masses.
+        mass: Which masses go in and come out: "observed", with σ_ran added at both ends, or "true". By
+            default they are observed, unless `gsmf` is of true masses.
     """
     found = resolve(model, gsmf=gsmf, scatter=scatter, cosmo=cosmo, sigma_ran=sigma_ran, link=link)
     log_mstar0, z, z0 = broadcastable(log_mstar0=log_mstar0, z=z, z0=z0)

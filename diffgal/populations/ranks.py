@@ -43,7 +43,8 @@ class RankedGalaxies(Record):
             and model.given.kind != "observed"
         ):
             raise InputError(
-                f"{keyword('sigma_ran')} is for observed masses, and these are true ones; give {keyword('mass', 'observed')}"
+                f"{keyword('sigma_ran')} is for observed masses, and these are true ones; "
+                f"give {keyword('mass', 'observed')}"
             )
         width = model.scatter.sigma_ran
         exact = kind == "true" or (eqx.is_array(width) and not is_traced(width) and np.all(width == 0))

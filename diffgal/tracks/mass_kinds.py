@@ -39,7 +39,8 @@ def require_kind_of_mass(model: Model, log_mstar0: np.ndarray, z0: np.ndarray) -
     shifts = np.nan_to_num(eddington_shift(model, masses, redshifts))
     if shifts[worst := shifts.argmax()] > _TOLERANCE_DEX:
         raise InputError(
-            f"which mass is {masses[worst]:g} at z0 = {redshifts[worst]:g}? Galaxies measured there have intrinsic "
-            f"masses about {shifts[worst]:.1f} dex lower. Give {keyword('mass', 'observed')} for a measured mass, "
-            f"{keyword('mass', 'true')} for a simulation's, or {keyword('mass', 'intrinsic')} for a halo's median"
+            f"which mass is {masses[worst]:g} at z0 = {redshifts[worst]:g}? Galaxies measured there have "
+            f"intrinsic masses about {shifts[worst]:.1f} dex lower. Give {keyword('mass', 'observed')} for a "
+            f"measured mass, {keyword('mass', 'true')} for a simulation's, or {keyword('mass', 'intrinsic')} "
+            "for a halo's median"
         )

@@ -19,7 +19,7 @@ from diffgal.numerics.batching import in_batches
 from diffgal.numerics.quantiles import quantiles_of
 from diffgal.tracks.grids.ensemble import Ensemble
 from diffgal.tracks.grids.layout import ROW_COST, Layout
-from diffgal.tracks.medians import with_growth_rate
+from diffgal.tracks.of_ranks import with_growth_rate
 
 FLAGS = ("valid", "extrapolated")
 
@@ -66,9 +66,10 @@ def member_tracks(
     """One model's variables, each of shape (masses, redshifts)."""
     z0, tracks = ensemble.member(number, request.descends)
     points = log_mstar0[:, None], z, z0
-    track, rate = (
-        with_growth_rate(tracks, *points) if "growth_rate" in request.variables else (tracks(*points), None)
-    )
+    if "growth_rate" not in request.variables:
+        track = tracks(*points)
+        return {name: getattr(track, name) for name in request.variables}
+    track, rate = with_growth_rate(tracks, *points)
     return {name: rate if name == "growth_rate" else getattr(track, name) for name in request.variables}
 
 

@@ -19,7 +19,9 @@ from diffgal.model import Model, Resolved, resolve
 from diffgal.model.model import with_fields
 from diffgal.numerics.arrays import Numeric, as_float
 from diffgal.numerics.redshifts import MAX_REDSHIFT
-from diffgal.tracks.medians import PopulationTracks, RankTracks, kind_of_tracks, tracks_of
+from diffgal.tracks.medians import kind_of_tracks, tracks_of
+from diffgal.tracks.of_populations import PopulationTracks
+from diffgal.tracks.of_ranks import RankTracks
 
 SCATTERS = ("sigma_shmr", "sigma_ran")
 SWEEPABLE = (*COSMOLOGICAL, *SCATTERS, "z0", "slope")
@@ -142,7 +144,10 @@ def make_ensemble(
     _check_sweep(sweep, ensemble)
     _check_scatters(found.replaced, ensemble)
     found.model.require_redshifts(z, sweep.get("z0", z0))
-    settings = {"model": found.label, "gsmf": f"rp25-{kind}" if found.kind is None else found.label}
+    settings: dict[str, Any] = {
+        "model": found.label,
+        "gsmf": f"rp25-{kind}" if found.kind is None else found.label,
+    }
     settings |= {"seed": seed} if draws else {}
     return ensemble, settings | ({"converged": "no"} if found.fitted and not found.fitted.converged else {})
 
@@ -161,7 +166,8 @@ def _resolve_with(parameters: Mapping[str, Any], **model: Any) -> Resolved:
         replaced["cosmo"] = "sweep"
         if found.fitted is None and "cosmo" not in found.replaced:
             # A published function is converted to the cosmology as it is named.
-            changed = with_parameters(resolve(**model | {"cosmo": changed.cosmo}).model, fixed)
+            model["cosmo"] = changed.cosmo
+            changed = with_parameters(resolve(**model).model, fixed)
     link = SlopeLink(fixed["slope"]) if "slope" in fixed else found.rule
     return replace(found, model=changed, rule=link, replaced=found.replaced | replaced)
 
@@ -190,7 +196,7 @@ def _check_scatters(replaced: Mapping[str, str], ensemble: Ensemble) -> None:
             replaced.get(name) == name or (replaced.get(name) == "scatter" and not used)
         ):
             raise InputError(
-                f"these tracks of {ensemble.kind} masses, from a function of {ensemble.model.given.kind} ones, do "
-                f"not depend on {keyword(name)}; it counts for {keyword('mass', 'observed')}, or where an observed "
-                f"function is deconvolved, as with {keyword('gsmf', 'rp25-observed')}"
+                f"these tracks of {ensemble.kind} masses, from a function of {ensemble.model.given.kind} "
+                f"ones, do not depend on {keyword(name)}; it counts for {keyword('mass', 'observed')}, or "
+                f"where an observed function is deconvolved, as with {keyword('gsmf', 'rp25-observed')}"
             )

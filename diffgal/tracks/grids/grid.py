@@ -190,8 +190,8 @@ def track_grid(
     Args:
         log_mstar0, z: Lists of masses at z0, log10 Msun, and of redshifts.
         gsmf, link, mass, **model: `model`, `scatter`, `cosmo`, `sigma_ran` or `halo_fit`, as for `track`.
-        sweep: Values by parameter: omega_m, omega_b, h, n_s, sigma8, sigma_shmr, sigma_ran, z0 or slope. A list
-            is a dimension, and one number just sets the parameter.
+        sweep: Values by parameter: omega_m, omega_b, h, n_s, sigma8, sigma_shmr, sigma_ran, z0 or slope. A
+            list is a dimension, and one number just sets the parameter.
         draws, seed: How many draws of a fit or a posterior to follow, and which.
         quantiles: Keep only these quantiles of the draws. They are the uncertainty of the median track, not
             the spread among galaxies.

@@ -190,7 +190,7 @@ def track_table(
 
     Args:
         links: Their names. A parameter of `sweep` applies to those that it concerns.
-        draws, quantiles: Of a fit or a posterior, for bands about the track; by default 200 for intrinsic masses.
+        draws, quantiles: Of a fit or a posterior, for bands; by default 200 for intrinsic masses.
         mass, sweep, seed, variables, **model: As for `track_grid`.
     """
     names = dict.fromkeys(known_name(name, LINKS, "link") for name in links or [""])
