@@ -17,9 +17,9 @@ from pathlib import Path
 import jax
 
 from diffgal.cosmology import Cosmology
-from diffgal.io.formats.whole_tables import write_table
 from diffgal.io.measurements.surveys import BUNDLED_COMPILATION
 from diffgal.io.measurements.tables import as_table, read_gsmf
+from diffgal.io.table_stream import write_table
 
 LOG_OFFSETS = "log_mstar,log_phi,log_phi_err_hi,log_phi_err_lo"
 LOG_BOUNDS = "log_phi,log_phi_upper_bound,log_phi_lower_bound"

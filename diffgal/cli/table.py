@@ -30,8 +30,8 @@ def command(
     **options: Any,
 ) -> None:
     """Show measured stellar mass functions as they were understood, in the model's IMF and cosmology."""
-    from diffgal.io.formats.whole_tables import write_table
     from diffgal.io.measurements.tables import as_table
+    from diffgal.io.table_stream import write_table
 
     if output:
         check_output(output, TABLE_SUFFIXES)

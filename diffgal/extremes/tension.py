@@ -22,7 +22,7 @@ from diffgal.halos import HALO_FITS, Multiplicity
 from diffgal.io.catalogs import Catalog, read_catalog
 from diffgal.io.formats.atomic import all_or_nothing, check_outputs
 from diffgal.io.formats.suffixes import TABLE_SUFFIXES
-from diffgal.io.formats.whole_tables import write_table
+from diffgal.io.table_stream import write_table
 from diffgal.mass_functions import Kernel
 from diffgal.mass_functions.parameters import Parameter
 from diffgal.model import Model, resolve

@@ -175,3 +175,9 @@ def table_writer(path: str | Path) -> Iterator[TableWriter]:
         description = writer._save(writer._chunks, scratch)
         if path.suffix.lower() == ".csv":
             write_sidecar(description, path, scratch)
+
+
+def write_table(table: Table, path: str | Path) -> None:
+    """Write a table that is in memory. `read_table` gets the units and all the metadata back."""
+    with table_writer(path) as writer:
+        writer.write(table)

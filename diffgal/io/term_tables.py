@@ -40,8 +40,8 @@ def read_terms(
         note: Is told, a line at a time, what was assumed and left out; `print`, for one.
         **others: The table of any further term in `TERMS`.
     """
-    from diffgal.io.statements import FACTS, checked
-    from diffgal.io.term_fields import Fields
+    from diffgal.io.columns.statements import FACTS, checked
+    from diffgal.io.columns.term_fields import Fields
 
     sources = {"sigma_ran": sigma_ran, "mass_pairs": mass_pairs, "lensing": lensing, "bias": bias} | others
     sources = {known_name(name, TERMS, "term"): table for name, table in sources.items() if table is not None}

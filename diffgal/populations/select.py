@@ -19,8 +19,7 @@ from diffgal.io.formats.atomic import all_or_nothing, check_outputs, output_path
 from diffgal.io.formats.metadata import plain
 from diffgal.io.formats.spool import Spool
 from diffgal.io.formats.suffixes import CATALOG_SUFFIXES, TABLE_SUFFIXES
-from diffgal.io.formats.whole_tables import write_table
-from diffgal.io.table_stream import TableWriter, spooled_table, table_writer
+from diffgal.io.table_stream import TableWriter, spooled_table, table_writer, write_table
 from diffgal.links import Link
 from diffgal.model import resolve
 from diffgal.model.resolver import Resolved, Source

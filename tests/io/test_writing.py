@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from diffgal.errors import InputError
 from diffgal.io.formats.raw_tables import read_table
 from diffgal.io.formats.suffixes import CATALOG_SUFFIXES, TABLE_SUFFIXES
-from diffgal.io.formats.whole_tables import write_table
-from diffgal.io.table_stream import table_writer
+from diffgal.io.table_stream import table_writer, write_table
 
 META = {"link": "halo", "cosmology": {"h": 0.678, "none": None}, "long": ["it's é & " * 30, 1], "NAXIS1": 5}
 

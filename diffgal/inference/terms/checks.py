@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.io.term_fields import require_within
+from diffgal.io.columns.term_fields import require_within
 from diffgal.numerics.arrays import as_float
 
 MAX_ROWS = 1000

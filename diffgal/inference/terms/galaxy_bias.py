@@ -16,7 +16,7 @@ from diffgal.inference.parameters.priors import Prior, lognormal, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
-from diffgal.io.term_fields import Fields
+from diffgal.io.columns.term_fields import Fields
 from diffgal.model import Model
 from diffgal.numerics.arrays import LN10, Numeric
 from diffgal.numerics.compilation import compiled

@@ -17,7 +17,7 @@ from diffgal.inference.parameters.priors import Prior, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
-from diffgal.io.term_fields import Fields
+from diffgal.io.columns.term_fields import Fields
 from diffgal.mass_functions.rp25 import PUBLISHED
 from diffgal.model import Model
 from diffgal.numerics.arrays import LN10, Numeric, finite

@@ -13,7 +13,7 @@ from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
-from diffgal.io.term_fields import Fields
+from diffgal.io.columns.term_fields import Fields
 from diffgal.model import Model
 from diffgal.numerics.arrays import Numeric, as_float
 

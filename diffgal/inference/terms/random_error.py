@@ -12,7 +12,7 @@ from diffgal.cosmology import Cosmology
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
 from diffgal.inference.terms.mass_pairs import LIMIT_ERROR, binned_pairs
-from diffgal.io.term_fields import Fields
+from diffgal.io.columns.term_fields import Fields
 from diffgal.model import Model
 from diffgal.numerics.arrays import Numeric
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.column_units import own_unit, to_physical, unit_hint, unit_of
+from diffgal.io.columns.units import own_unit, to_physical, unit_hint, unit_of
 from diffgal.io.measurements.roles import RoleColumns
 
 # Equal weights, for a table such as a simulation's that has neither errors nor a volume.

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError, known_name
+from diffgal.io.columns.statements import FACTS, checked, items, number_within
 from diffgal.io.formats.atomic import input_path
 from diffgal.io.formats.cells import simplified
-from diffgal.io.statements import FACTS, checked, items, number_within
 from diffgal.mass_functions.base import POPULATIONS
 
 TableLayout = dict[str, Any]

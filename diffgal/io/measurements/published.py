@@ -5,10 +5,10 @@ import re
 from typing import Any
 
 from diffgal.errors import InputError, keyword, known_name
-from diffgal.io.columns import Columns
+from diffgal.io.columns.finder import Columns
+from diffgal.io.columns.statements import OMEGA_M_IF_UNKNOWN, Statements, agree
 from diffgal.io.formats.cells import simplified
 from diffgal.io.measurements.layouts import KEYS, TableLayout
-from diffgal.io.statements import OMEGA_M_IF_UNKNOWN, Statements, agree
 
 # The keys of a layout that a table's own header may give.
 _STATED = (

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.column_units import is_log
-from diffgal.io.columns import MASS_NAMES, Columns
-from diffgal.io.error_columns import ErrorColumns, find_errors
+from diffgal.io.columns.errors import ErrorColumns, find_errors
+from diffgal.io.columns.finder import MASS_NAMES, Columns
+from diffgal.io.columns.units import is_log
 from diffgal.io.formats.cells import simplified
 from diffgal.io.formats.units import parse_heading
 from diffgal.io.measurements.layouts import ROLES, TableLayout

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.column_units import is_log, stated_factor
-from diffgal.io.masses import MassRemedies, mass_scale
+from diffgal.io.columns.masses import MassRemedies, mass_scale
+from diffgal.io.columns.units import is_log, stated_factor
 from diffgal.io.measurements import densities
 from diffgal.io.measurements.layouts import population_name
 from diffgal.io.measurements.roles import RoleColumns

@@ -12,7 +12,9 @@ from astropy.table import Table
 
 from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, keyword
-from diffgal.io.columns import Columns
+from diffgal.io.columns.finder import Columns
+from diffgal.io.columns.missing import MissingValues
+from diffgal.io.columns.statements import checked
 from diffgal.io.formats.atomic import input_path
 from diffgal.io.formats.chunks import WHOLE
 from diffgal.io.formats.metadata import plain
@@ -29,8 +31,6 @@ from diffgal.io.measurements.surveys import (
     survey_name,
     survey_parts,
 )
-from diffgal.io.missing import MissingValues
-from diffgal.io.statements import checked
 from diffgal.mass_functions.base import POPULATIONS
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_shift
 from diffgal.model import resolve

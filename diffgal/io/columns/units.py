@@ -7,7 +7,7 @@ import astropy.units as u
 import numpy as np
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.columns import Columns
+from diffgal.io.columns.finder import Columns
 from diffgal.io.formats.units import POWER_OF_TEN, SUN, Unit, parse_heading, parse_unit, plain_text
 
 _H = r"(?<![a-zA-Z])h(?:_?100)?"

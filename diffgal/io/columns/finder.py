@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from diffgal.errors import InputError, known_name
+from diffgal.io.columns.missing import MissingValues
+from diffgal.io.columns.statements import Statements
 from diffgal.io.formats.cells import NUMBER, Cells, as_text, matches, respelt
 from diffgal.io.formats.chunks import Chunk
 from diffgal.io.formats.units import parse_heading
-from diffgal.io.missing import MissingValues
-from diffgal.io.statements import Statements
 
 # Names are matched without their units, punctuation or letter case.
 _CODE = "(lp|lephare|ez|eazy|fast|bayes|best|cigale|bagpipes|prospector)?"

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.columns import Columns
+from diffgal.io.columns.finder import Columns
 from diffgal.io.formats.cells import NUMBER
 
 _COMPARISONS = {

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError, keyword, known_name
-from diffgal.io.column_units import own_unit, unit_of
-from diffgal.io.columns import MASS_NAMES, REDSHIFT_NAMES, Columns
-from diffgal.io.error_columns import find_errors
+from diffgal.io.columns.errors import find_errors
+from diffgal.io.columns.finder import MASS_NAMES, REDSHIFT_NAMES, Columns
+from diffgal.io.columns.masses import MassRemedies, mass_scale
+from diffgal.io.columns.missing import MissingValues
+from diffgal.io.columns.row_filter import rows_where
+from diffgal.io.columns.statements import FACTS, OMEGA_M_IF_UNKNOWN
+from diffgal.io.columns.units import own_unit, unit_of
 from diffgal.io.formats.cells import simplified
 from diffgal.io.formats.chunks import WHOLE, Chunk
 from diffgal.io.formats.raw_tables import read_chunks, source_name
 from diffgal.io.formats.units import Unit
-from diffgal.io.masses import MassRemedies, mass_scale
-from diffgal.io.missing import MissingValues
-from diffgal.io.row_filter import rows_where
-from diffgal.io.statements import FACTS, OMEGA_M_IF_UNKNOWN
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_shift
 
 MAX_BYTES = 500_000_000

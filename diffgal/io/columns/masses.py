@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.io.column_units import to_physical, unit_hint, unit_of
-from diffgal.io.columns import Columns
+from diffgal.io.columns.finder import Columns
+from diffgal.io.columns.units import to_physical, unit_hint, unit_of
 
 # log10 Msun, between which a table's typical galaxy must lie.
 _TYPICAL = (4.0, 13.5)

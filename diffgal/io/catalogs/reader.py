@@ -1,114 +1,31 @@
-"""Read a galaxy catalogue: each row's redshift and stellar mass, beside every column as it came."""
+"""Read a galaxy catalogue, whole or in chunks, into a Chabrier IMF and the model's cosmology."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from astropy.table import Table
 
 from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, keyword, known_name
-from diffgal.io.catalog_errors import KEYWORDS, MassErrors, mass_errors, naming
-from diffgal.io.column_units import stated_factor
-from diffgal.io.columns import MASS_NAMES, MASS_STEMS, REDSHIFT_NAMES, Columns
-from diffgal.io.error_columns import ErrorColumns, error_like, find_errors
+from diffgal.io.catalogs.catalog import Catalog
+from diffgal.io.catalogs.mass_errors import KEYWORDS, MassErrors, mass_errors, naming
+from diffgal.io.columns.errors import ErrorColumns, error_like, find_errors
+from diffgal.io.columns.finder import MASS_NAMES, MASS_STEMS, REDSHIFT_NAMES, Columns
+from diffgal.io.columns.masses import MassRemedies, MassScale, mass_scale
+from diffgal.io.columns.missing import MissingValues
+from diffgal.io.columns.statements import FACTS, OMEGA_M_IF_UNKNOWN, agree, checked, items
+from diffgal.io.columns.units import stated_factor
 from diffgal.io.formats.chunks import WHOLE, Chunk, Chunking
 from diffgal.io.formats.raw_tables import read_chunks, source_name
 from diffgal.io.formats.units import parse_heading
-from diffgal.io.masses import MassRemedies, MassScale, mass_scale
-from diffgal.io.missing import MissingValues
-from diffgal.io.row_filter import rows_where
-from diffgal.io.statements import FACTS, OMEGA_M_IF_UNKNOWN, agree, checked, items
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_name, imf_shift
 
 MAX_CATALOG_BYTES = 2_000_000_000
 MAX_REDSHIFT = 30.0
 
-# What each value of `Catalog.problem` means.
-PROBLEMS = ("usable", "no redshift", "no mass", "no volume")
-
 _LOG_MASS_RANGE = (1.0, 14.0)
 _EXAMPLES = {"imf": "chabrier", "h": 0.7, "omega_m": 0.3, "missing": -1, "mass_unit": "1e10 Msun"}
-
-
-@dataclass(frozen=True, repr=False)
-class Catalog:
-    """A catalogue, or a chunk of one. Every array is float64 of shape (rows,), except `problem`.
-
-    Attributes:
-        z: Redshift; NaN where `valid` is false.
-        log_mstar: Observed mass, log10 Msun, Chabrier; NaN where `valid` is false.
-        log_mstar_err_lo, log_mstar_err_hi: Offsets in dex, NaN where not given. The lower one is inf where
-            a linear interval reaches zero, and one is 0 where the mass lies outside its interval.
-        volume: Each galaxy's comoving volume, Mpc^3, or None where no column was named.
-        problem: An index into `PROBLEMS`, int8. Missing and impossible values count as none.
-        settings: How it was read: z_column, mass_column, mass_scale, imf, and the like.
-    """
-
-    columns: Columns
-    z: np.ndarray
-    log_mstar: np.ndarray
-    log_mstar_err_lo: np.ndarray
-    log_mstar_err_hi: np.ndarray
-    volume: np.ndarray | None
-    problem: np.ndarray
-    settings: dict[str, Any]
-
-    def __len__(self) -> int:
-        return len(self.z)
-
-    def __repr__(self) -> str:
-        z = f" at z = {np.nanmin(self.z):g} to {np.nanmax(self.z):g}" if self.valid.any() else ""
-        return f"<Catalog of {self.name}: {len(self)} rows, {self.valid.sum()} usable{z}>"
-
-    @property
-    def name(self) -> str:
-        """What messages call the source."""
-        return self.columns.where
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """One line for each thing that was found or assumed. `numbers` and `passing` may add to them."""
-        return tuple(self.columns.notes)
-
-    @property
-    def valid(self) -> np.ndarray:
-        """True for the rows that can be used."""
-        return self.problem == 0
-
-    @property
-    def table(self) -> Table:
-        """Every input row and column, in order and unconverted."""
-        return self.columns.chunk.table
-
-    @property
-    def arrow(self) -> pa.Table:
-        """The same, with blanks as nulls and arrays as lists.
-
-        A plain text file's columns are typed chunk by chunk, so integers may give way to floats or text.
-        """
-        return self.columns.chunk.arrow
-
-    @property
-    def text(self) -> pa.Table | None:
-        """A text file's cells as they were typed, null where empty: what to write to CSV. Else None."""
-        return self.columns.chunk.text
-
-    @property
-    def description(self) -> dict[str, Any]:
-        """The table's metadata, and its columns' types, units and descriptions, as `describe` gives them."""
-        return self.columns.chunk.description
-
-    def numbers(self, column: str) -> np.ndarray:
-        """Any column as float64, NaN where it is missing. Use this, and not `table`, to compute with one."""
-        self.columns.chunk.measured.add(name := self.columns.named(column))
-        return self.columns.numbers(name)
-
-    def passing(self, where: str | Sequence[str] | None) -> np.ndarray:
-        """True for the rows that meet every test, such as "use & z > 2". A missing value meets none."""
-        return rows_where(self.columns, where)
 
 
 def read_catalog(source: Any, *, part: str | int | None = None, **options: Any) -> Catalog:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from diffgal.errors import InputError
-from diffgal.io.columns import CENTRAL, Columns
+from diffgal.io.columns.finder import CENTRAL, Columns
 from diffgal.io.formats.units import parse_heading
 
 _ERROR = "(err|errors?|unc|uncertainty|sigma|sig|std|stddev|sd|e|d|delta)"

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.column_units import unit_of
-from diffgal.io.columns import Columns
-from diffgal.io.error_columns import ErrorColumns
-from diffgal.io.masses import MassScale
+from diffgal.io.columns.errors import ErrorColumns
+from diffgal.io.columns.finder import Columns
+from diffgal.io.columns.masses import MassScale
+from diffgal.io.columns.units import unit_of
 
 KEYWORDS = {"offsets": "error_columns", "either": "error_columns", "bounds": "interval_columns"}
 
