@@ -18,6 +18,9 @@ from diffgal.numerics.arrays import Numeric
 _WIDENING = {"sigma_shmr": 1, "sigma_ran_0": 1, "sigma_ran": 1, "cutoff_blur": 1, "beta": -1}
 # The Gaussian, in dex, that softens a cut-off as much as exp(-x) does; it depends on the masses measured.
 _SCHECHTER_WIDTHS = (0.15, 0.2, 0.27, 0.35, 0.5)
+# 0.25 weighs draws and gradients alike, and 0.5 takes the draws alone. Leaning to them helps skewed
+# parameters, which mix slowest; 0.4 already shortens the step too much.
+_POWER = 0.34
 
 
 class Cutoff(NamedTuple):
@@ -165,9 +168,9 @@ def _fit(
 
 
 def _matched_covariance(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    """The geometric mean of the draws' covariance and the inverse of the gradients'.
+    """A weighted geometric mean of the draws' covariance and the inverse of the gradients'.
 
-    For a normal posterior it is exact from few draws, since their sampling noise cancels.
+    For a normal posterior it is good from few draws, since most of their sampling noise cancels.
     """
     # A few imagined draws of a unit normal keep both matrices invertible.
     spread, stiffness = (
@@ -176,7 +179,7 @@ def _matched_covariance(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     )
     root = np.linalg.cholesky(stiffness)
     values, vectors = np.linalg.eigh(root.T @ spread @ root)
-    half = linalg.solve_triangular(root.T, vectors * values**0.25)
+    half = linalg.solve_triangular(root.T, vectors * values**_POWER)
     return half @ half.T
 
 
