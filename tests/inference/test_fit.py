@@ -210,4 +210,4 @@ def test_a_fit_of_one_epoch_gives_no_history(one_bin):
     with pytest.raises(dg.InputError, match="does not evolve"):
         dg.track_grid(10.7, [0.0, 6.0], gsmf=fit)
     with pytest.raises(dg.InputError, match="does not evolve"):
-        dg.tension(10.9, 7.5, area_arcmin2=38, gsmf=fit)
+        dg.tension(10.9, 7.5, area_arcmin2=38, z_edges=[7, 8], gsmf=fit)
