@@ -12,9 +12,9 @@ from diffgal.calibration import Calibration
 from diffgal.cosmology import COLLAPSE_THRESHOLD, Cosmology, as_cosmology
 from diffgal.cosmology.variance import HALO_MASSES, Variance
 from diffgal.numerics.arrays import LN10, Numeric, as_float, confine, nan_unless
-from diffgal.numerics.compilation import compiled, pointwise
+from diffgal.numerics.compilation import Record, compiled, pointwise
 from diffgal.numerics.interpolation import Lattice, interpolate, interpolate_2d
-from diffgal.numerics.redshifts import confine_redshift, of_redshift
+from diffgal.numerics.redshifts import REDSHIFT_LATTICE, confine_redshift, lattice_rows, of_redshift
 
 _SIMULATION_H = 0.678
 # The factor in mass over which a main branch feels the variance (Neistein et al. 2006).
@@ -68,24 +68,19 @@ class HaloHistory(eqx.Module):
         return _pace(cosmo.variance()) if self.follows_spectrum else np.ones(HALO_MASSES.count)
 
     @compiled
-    def table(self, pace: Array, h: Array) -> Array:
-        """Every history in a cosmology of this `pace`, for `progenitor` to read at many points."""
-        delta_omega = (_ROOT_STEPS.nodes**2 - _STEP_OFFSET)[:, None]
-        return self.after(HALO_MASSES.nodes, delta_omega * pace, h) - HALO_MASSES.nodes
+    def table(self, cosmo: Cosmology, pace: Array) -> "HistoryTable":
+        """Every history in a cosmology of this `pace`, to read at many points."""
+        steps = (_ROOT_STEPS.nodes**2 - _STEP_OFFSET)[:, None] * pace
+        growth = self.after(HALO_MASSES.nodes, steps, cosmo.h) - HALO_MASSES.nodes
+        return HistoryTable(collapse_time(cosmo, jnp.asarray(lattice_rows())), growth)
 
-    def progenitor(self, log_mhalo0: Array, z: Array, z0: Array, cosmo: Cosmology, known: Array) -> Array:
-        """`log_mass`, for arrays, given the cosmology's `pace` or else its `table`."""
-        log_mhalo0, good_mass = confine(log_mhalo0, HALO_MASSES.low, HALO_MASSES.high, 12.0)
-        (z, good_z), (z0, good_z0) = confine_redshift(z), confine_redshift(z0)
+    def progenitor(self, log_mhalo0: Array, z: Array, z0: Array, cosmo: Cosmology, pace: Array) -> Array:
+        """`log_mass`, for arrays, given the cosmology's `pace`."""
+        log_mhalo0, z, z0, good = _confined(log_mhalo0, z, z0)
         delta_omega = jnp.where(z >= z0, collapse_time(cosmo, z) - collapse_time(cosmo, z0), 0)
-        if known.ndim == 1:
-            log_mhalo = self.after(
-                log_mhalo0, delta_omega * interpolate(known, HALO_MASSES, log_mhalo0), cosmo.h
-            )
-        else:
-            root = jnp.sqrt(delta_omega + _STEP_OFFSET)
-            log_mhalo = log_mhalo0 + interpolate_2d(known, _ROOT_STEPS, HALO_MASSES, root, log_mhalo0)
-        return nan_unless(good_mass & good_z & good_z0 & (z >= z0), log_mhalo)
+        return nan_unless(
+            good, self.after(log_mhalo0, delta_omega * interpolate(pace, HALO_MASSES, log_mhalo0), cosmo.h)
+        )
 
     def after(self, log_mhalo0: Array, delta_omega: Array, h: Array) -> Array:
         """`log_mass`, for finite masses, and a step back of `delta_omega` >= 0 in ω times `pace`."""
@@ -103,6 +98,28 @@ class HaloHistory(eqx.Module):
             1 + lateness * jnp.exp(-self.sharpness / (1 + delta_omega))
         )
         return 13 + ln_m13 / LN10 + (mu - 13) * memory - shift
+
+
+class HistoryTable(Record):
+    """ω on the lattice of redshifts, and the change of log10 mass by step in ω and by mass at z0."""
+
+    omega: Array
+    growth: Array
+
+    def progenitor(self, log_mhalo0: Array, z: Array, z0: Array) -> Array:
+        """As `HaloHistory.progenitor`."""
+        log_mhalo0, z, z0, good = _confined(log_mhalo0, z, z0)
+        early, late = (interpolate(self.omega, REDSHIFT_LATTICE, jnp.sqrt(1 + each)) for each in (z, z0))
+        root = jnp.sqrt(jnp.where(z >= z0, early - late, 0) + _STEP_OFFSET)
+        return nan_unless(
+            good, log_mhalo0 + interpolate_2d(self.growth, _ROOT_STEPS, HALO_MASSES, root, log_mhalo0)
+        )
+
+
+def _confined(log_mhalo0: Array, z: Array, z0: Array) -> tuple[Array, Array, Array, Array]:
+    log_mhalo0, good_mass = confine(log_mhalo0, HALO_MASSES.low, HALO_MASSES.high, 12.0)
+    (z, good_z), (z0, good_z0) = confine_redshift(z), confine_redshift(z0)
+    return log_mhalo0, z, z0, good_mass & good_z & good_z0 & (z >= z0)
 
 
 @compiled

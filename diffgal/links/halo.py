@@ -23,7 +23,7 @@ from diffgal.links.shuffle import RANKS, at_both_ends, profile
 from diffgal.links.table import share_below, tabulate_ranks
 from diffgal.mass_functions import Kernel, MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.numerics.arrays import Numeric, confine, nan_unless, on_host
+from diffgal.numerics.arrays import Numeric, as_float, confine, nan_unless, on_host
 from diffgal.numerics.compilation import Record, pointwise
 from diffgal.numerics.redshifts import Epoch, point_count
 from diffgal.scatter import Scatter
@@ -106,9 +106,9 @@ class HaloLink(Link):
         """The median main progenitor's mass at z >= z0, log10 Msun, of haloes of 10^log_mhalo0 Msun at z0."""
         return self.history.log_mass(log_mhalo0, z, z0, self.cosmo)
 
-    def _extra_mergers(self) -> Numeric:
-        if isinstance(self.spread, ConcentrationSpread):
-            return np.zeros(0)
+    def _extra_mergers(self, wanted: bool = True) -> Numeric:
+        if not wanted or isinstance(self.spread, ConcentrationSpread):
+            return None
         return extra_mergers(self.halos, self.history, self.spread)
 
     def tables(
@@ -121,7 +121,7 @@ class HaloLink(Link):
         (ranks, ranks0), descends = self.halos.rank_tables(at, at0), descends and may_descend(at.z, at0.z)
         ranks, ranks0 = ranks.with_roots(points if descends else 0, at), ranks0.with_roots(starts, at0)
         pace = self.history.pace(self.cosmo)
-        histories = self.history.table(pace, self.cosmo.h) if points > _FEWEST_TABULATED else None
+        histories = self.history.table(self.cosmo, pace) if points > _FEWEST_TABULATED else None
         return HaloTables(
             ranks,
             ranks0,
@@ -130,7 +130,7 @@ class HaloLink(Link):
             self.cosmo,
             self.history,
             self.spread,
-            self._extra_mergers() if descends else None,
+            self._extra_mergers(descends),
         )
 
     def descendant_halo_mass(self, log_mhalo0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
@@ -148,7 +148,8 @@ class HaloLink(Link):
         return share_below(log_n, *tabulate_ranks(self, log_n0, z, z0))
 
     def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
-        return _survival(_Mergers(self.spread, self._extra_mergers()), log_n0, z, z0)
+        extra = self._extra_mergers(may_descend(as_float(z), as_float(z0)))
+        return _survival(_Mergers(self.spread, extra), log_n0, z, z0)
 
     def transition(self, z: Array, z0: Array) -> Transition:
         if isinstance(self.spread, ConcentrationSpread):
@@ -188,14 +189,14 @@ class HaloLink(Link):
 
 class _Mergers(Record):
     spread: Spread
-    extra: Array
+    extra: Array | None
 
 
 @pointwise
 def _survival(mergers: _Mergers, log_n0: Array, z: Array, z0: Array) -> Array:
     log_n0, z, z0, good = confine_link_arguments(log_n0, z, z0)
     spread, good = mergers.spread, good & ~beyond(log_n0, (RANKS.low, RANKS.high))
-    if isinstance(spread, ConcentrationSpread):
+    if mergers.extra is None or isinstance(spread, ConcentrationSpread):
         return nan_unless(good & (z >= z0), jnp.ones(()))
     return nan_unless(good, spread.among_survivors(log_n0, merger_depth(spread, mergers.extra, z, z0))[1])
 

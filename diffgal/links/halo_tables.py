@@ -6,7 +6,7 @@ from jax import Array
 
 from diffgal.cosmology import Cosmology
 from diffgal.halos import HaloHistory
-from diffgal.halos.assembly import spread_time
+from diffgal.halos.assembly import HistoryTable, spread_time
 from diffgal.halos.concentration import ConcentrationSpread
 from diffgal.halos.model import Spread
 from diffgal.links.base import confine_link_arguments
@@ -27,13 +27,13 @@ class HaloTables(Record):
     Attributes:
         ranks, ranks0: Of halo masses, at z and at z0.
         pace, histories: From `HaloHistory.pace`; and for many points from `HaloHistory.table`, or else None.
-        extra_mergers: None if no z is below its z0, and then descendants are not even compiled.
+        extra_mergers: None if there are no descendants to find; then they are not even compiled.
     """
 
     ranks: Table
     ranks0: Table
     pace: Array
-    histories: Array | None
+    histories: HistoryTable | None
     cosmo: Cosmology
     history: HaloHistory
     spread: Spread
@@ -42,9 +42,9 @@ class HaloTables(Record):
     def _progenitor(self, log_mhalo0: Array, at: Epoch, at0: Epoch) -> Array:
         if type(self.history).log_mass is not HaloHistory.log_mass:
             return self.history.log_mass(log_mhalo0, at.z, at0.z, self.cosmo)
-        return self.history.progenitor(
-            log_mhalo0, at.z, at0.z, self.cosmo, self.pace if self.histories is None else self.histories
-        )
+        if self.histories is not None:
+            return self.histories.progenitor(log_mhalo0, at.z, at0.z)
+        return self.history.progenitor(log_mhalo0, at.z, at0.z, self.cosmo, self.pace)
 
     def descendant_rank(self, log_mhalo0: Array, at: Epoch, at0: Epoch) -> Array:
         """The rank of the median surviving descendant; NaN for z > z0."""

@@ -31,7 +31,7 @@ from diffgal.numerics.arrays import (
 )
 from diffgal.numerics.batching import in_batches, padded, standard_length
 from diffgal.numerics.compilation import Record, compiled, pointwise
-from diffgal.numerics.interpolation import Lattice, look_up
+from diffgal.numerics.interpolation import Lattice, look_up, read_once
 from diffgal.numerics.roots import invert_rising
 from diffgal.scatter.scatters import standard_deviation
 
@@ -99,14 +99,14 @@ class Ranks:
         count = curves.shape[1]
         strides = (*(stride * count for stride in self._strides), *[1] * len(between))
         index = self._node * count + column
-        return look_up(strides, curves.ravel(), index, (*self._between, *between))
+        return read_once(look_up(strides, curves.ravel(), index, (*self._between, *between)))
 
     def rank(self, score: Array) -> Array:
         """The quantile at a normal score."""
         score, known = finite(score)
         first, t = SCORES.stencil(score)
         around = [self.read(self._table.offsets, first + node) for node in range(4)]
-        return nan_unless(known & self.valid, self._origin + continued_cubic(around, t))
+        return read_once(nan_unless(known & self.valid, self._origin + continued_cubic(around, t)))
 
     def score(self, log_n: Array) -> Array:
         """The normal score of a rank. With no spread it is infinite, and positive from the median up."""

@@ -83,17 +83,18 @@ class BinnedSchechter(MassFunction):
                 f"log_mc must be ({bins},), and log_phi_star and alpha ({bins}, components): {shapes}"
             )
 
-    def _log_phi_in(self, index: Array, log_m: Array) -> Array:
+    def _components_in(self, index: Array, log_m: Array) -> list[Array]:
+        """log φ of each."""
         log_x = log_m - take(jnp.asarray(self.log_mc), index)
         components = zip(jnp.asarray(self.log_phi_star).T, jnp.asarray(self.alpha).T, strict=True)
-        return log10_sum(
-            *(log_schechter(log_x, take(norm, index), take(alpha, index)) for norm, alpha in components)
-        )
+        return [log_schechter(log_x, take(norm, index), take(alpha, index)) for norm, alpha in components]
 
     def _ranks_by_bin(self) -> Array:
         """log n, shape (bins, lattice.count)."""
         every_bin = jnp.arange(len(self.redshifts))[:, None]
-        return log_integral_above(self._log_phi_in(every_bin, self.lattice.nodes), self.lattice.step)
+        return log_integral_above(
+            log10_sum(*self._components_in(every_bin, self.lattice.nodes)), self.lattice.step
+        )
 
     @compiled
     def _table(self) -> Table:
@@ -118,9 +119,9 @@ class BinnedSchechter(MassFunction):
         log_n = slope = jnp.zeros(())
         for index, weight in ((below, 1 - share), (below + 1, share)):
             rank = self._log_n_in(index, log_m)
-            log_n, slope = (
-                log_n + weight * rank,
-                slope + weight * jnp.exp(LN10 * (self._log_phi_in(index, log_m) - rank)),
+            log_n = log_n + weight * rank
+            slope = slope + weight * sum(
+                jnp.exp(LN10 * (part - rank)) for part in self._components_in(index, log_m)
             )
         return log_n + jnp.log(slope) / LN10
 

@@ -22,7 +22,7 @@ _Static = tuple[Any, tuple[Any, ...]]
 _TRACED_TYPES = (jax.Array, np.ndarray, np.generic, float)
 
 # On a CPU a long call runs in batches that fit in the cache, since fresh memory costs more than arithmetic.
-_COLUMN_BATCH, _GRID_BATCH = 1 << 16, 1 << 19
+_COLUMN_BATCH, _GRID_BATCH = 1 << 17, 1 << 19
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(eqx.field,))

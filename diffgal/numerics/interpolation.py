@@ -83,8 +83,7 @@ def _blend(
     corners = len(values) - 3 * sum(strides) + (strides[slope_axis] if slope_axis >= 0 else 0)
     # XLA clamps each index that it reads, so shift the table and keep one index.
     index, offsets = index.astype(int), _over_trailing_axes(offsets, values)
-    blend = _combine(strides, lambda shift: take(values[shift : shift + corners], index), offsets, slope_axis)
-    return read_once(blend) if offsets else blend
+    return _combine(strides, lambda shift: take(values[shift : shift + corners], index), offsets, slope_axis)
 
 
 def _transposable_blend(
@@ -138,7 +137,7 @@ def _blend_in_chunks(
 def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Automatic differentiation would keep every node that every point read. This keeps one slope an axis."""
     (values, index, offsets), (values_dot, _, offsets_dot) = primals, tangents
-    result = look_up(strides, *primals)
+    result = read_once(look_up(strides, *primals))
     terms = (
         []
         if isinstance(values_dot, SymbolicZero)
@@ -146,7 +145,7 @@ def _look_up_jvp(strides: tuple[int, ...], primals: Any, tangents: Any) -> tuple
     )
     for axis, (stride, offset_dot) in enumerate(zip(strides, offsets_dot, strict=True)):
         if not isinstance(offset_dot, SymbolicZero):
-            slope = _blend(strides, values[stride:] - values[:-stride], index, offsets, axis)
+            slope = read_once(_blend(strides, values[stride:] - values[:-stride], index, offsets, axis))
             terms.append(slope * _over_trailing_axes((offset_dot,), values)[0])
     return result, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(result)
 
@@ -157,13 +156,13 @@ look_up.defjvp(_look_up_jvp, symbolic_zeros=True)
 def interpolate(values: Array, lattice: Lattice, x: Array) -> Array:
     """Values of shape (lattice.count, ...) at x, with shape (*x.shape, ...)."""
     first, t = lattice.stencil(x)
-    return look_up((1,), values, first, (t,))
+    return read_once(look_up((1,), values, first, (t,)))
 
 
 def interpolate_2d(values: Array, rows: Lattice, columns: Lattice, y: Array, x: Array) -> Array:
     """Values of shape (rows.count, columns.count), at y and x."""
     (row, s), (column, t) = rows.stencil(y), columns.stencil(x)
-    return look_up((columns.count, 1), values.ravel(), columns.count * row + column, (s, t))
+    return read_once(look_up((columns.count, 1), values.ravel(), columns.count * row + column, (s, t)))
 
 
 def take(values: Array, index: Array) -> Array:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,7 +27,8 @@ REDSHIFT_LATTICE = Lattice(1.0, math.sqrt(1 + MAX_REDSHIFT), 160)
 _MAX_OWN_ROWS = 256
 # About as many look-ups as a row has nodes repay the row.
 _POINTS_A_ROW = 376
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE, _MOST_ROWS_AT_ONCE = 16, 256
+_LONG = 1 << 19  # points
 
 
 def confine_redshift(z: Array) -> tuple[Array, Array]:
@@ -39,7 +41,8 @@ def point_count(*arrays: Numeric) -> int:
     return math.prod(np.broadcast_shapes(*map(np.shape, arrays)))
 
 
-def _lattice_rows() -> np.ndarray:
+def lattice_rows() -> np.ndarray:
+    """The redshifts of the lattice."""
     roots = np.linspace(REDSHIFT_LATTICE.low, REDSHIFT_LATTICE.high, REDSHIFT_LATTICE.count)
     return np.minimum(roots**2 - 1, MAX_REDSHIFT)
 
@@ -49,18 +52,20 @@ class Epoch(PerPoint):
 
     Attributes:
         row: Each redshift's own row, in the shape of z; or None, if the rows are those of the lattice.
+        long: Whether the call is so long that its tables repay programs of their own shape.
     """
 
     z: Array
     row: Any = None
+    long: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def of(cls, z: Numeric, *others: Numeric) -> "Epoch":
         """For look-ups at the points that z and these other arrays broadcast to."""
         z = as_float(z)
-        if z.size > max(_MAX_OWN_ROWS, point_count(z, *others) // _POINTS_A_ROW):
-            return cls(z)
-        return cls(z, np.arange(z.size, dtype=np.int32).reshape(z.shape))
+        points = point_count(z, *others)
+        shared = z.size > max(_MAX_OWN_ROWS, points // _POINTS_A_ROW)
+        return cls(z, None if shared else np.arange(z.size, dtype=np.int32).reshape(z.shape), points > _LONG)
 
     @property
     def row_count(self) -> int:
@@ -76,7 +81,7 @@ class Epoch(PerPoint):
     def rows(self) -> Numeric:
         """The rows' redshifts, without the padding."""
         if self.row is None:
-            return _lattice_rows()
+            return lattice_rows()
         return (np.asarray(self.z) if on_host(self.z) else self.z).ravel()
 
     def by_row(self) -> "Epoch":
@@ -85,18 +90,23 @@ class Epoch(PerPoint):
         return Epoch(padded(self.rows(), count)[:, None], np.arange(count, dtype=np.int32)[:, None])
 
 
+def rows_at_once(rows: int, *epochs: Epoch) -> int:
+    """How many of a table's rows one program computes."""
+    whole = -(-rows // _ROWS_AT_ONCE) * _ROWS_AT_ONCE
+    return min(whole, _MOST_ROWS_AT_ONCE) if any(epoch.long for epoch in epochs) else _ROWS_AT_ONCE
+
+
 def rows_for(function: Callable[[Array], Any], *epochs: Epoch) -> list[Any]:
     """For each epoch, a compiled function of a list of redshifts, at the rows of its tables.
 
-    All go through one program of fixed shape, which every job then shares.
+    But for long calls, all go through one program of fixed shape, which every job then shares.
     """
     keys = [index if epoch.row is not None else -1 for index, epoch in enumerate(epochs)]
     distinct = dict(zip(keys, epochs, strict=True))
     rows = [epoch.rows() for epoch in distinct.values()]
     z = (np if all(map(on_host, rows)) else jnp).concatenate(rows)
-    values = (
-        function(padded(z, max(len(z), 1))) if is_being_compiled() else in_batches(function, z, _ROWS_AT_ONCE)
-    )
+    size = rows_at_once(len(z), *epochs)
+    values = function(padded(z, max(len(z), 1))) if is_being_compiled() else in_batches(function, z, size)
     found, start = {}, 0
     for (key, epoch), own in zip(distinct.items(), rows, strict=True):
         cut = (epoch.row_count, start, start + len(own))
@@ -108,4 +118,4 @@ def of_redshift(function: Callable[[Array], Array], z: Array) -> Array:
     """Within a program: a smooth function of usable redshifts, through a table if they are many."""
     if z.size <= _MAX_OWN_ROWS:
         return function(z)
-    return interpolate(function(jnp.asarray(_lattice_rows())), REDSHIFT_LATTICE, jnp.sqrt(1 + z))
+    return interpolate(function(jnp.asarray(lattice_rows())), REDSHIFT_LATTICE, jnp.sqrt(1 + z))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from diffgal.numerics.arrays import Numeric, hold, nan_unless
-from diffgal.numerics.interpolation import Lattice, cubic
+from diffgal.numerics.interpolation import Lattice, cubic, read_once
 
 Residual = Callable[[Array], Array]
 
@@ -89,4 +89,4 @@ def invert_rising(
         known = functools.reduce(jnp.logical_and, map(jnp.isfinite, around))
         excess, beyond = [jnp.where(known, value - target, 1) for value in around], jnp.zeros(())
     t = solve_monotonic(lambda t: cubic(excess, t), low, low + 1, steps=3)
-    return lattice.low + (first + t + beyond) * lattice.step
+    return read_once(lattice.low + (first + t + beyond) * lattice.step)

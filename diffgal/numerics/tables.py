@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from diffgal.numerics.arrays import confine, finite, nan_unless
+from diffgal.numerics.arrays import confine, finite, is_being_compiled, nan_unless
 from diffgal.numerics.batching import in_batches, in_parts
 from diffgal.numerics.compilation import Record, compiled, pointwise
-from diffgal.numerics.interpolation import Lattice, interpolate, look_up, take
-from diffgal.numerics.redshifts import REDSHIFT_LATTICE, Epoch, confine_redshift, point_count
+from diffgal.numerics.interpolation import Lattice, look_up, read_once, take
+from diffgal.numerics.redshifts import REDSHIFT_LATTICE, Epoch, confine_redshift, point_count, rows_at_once
 from diffgal.numerics.roots import invert_rising
 
 _TOLERANCE_DEX = 0.005
@@ -67,14 +67,15 @@ class Table(Record):
             value = look_up(
                 (*[count] * len(offsets), 1), self.values.ravel(), count * row + first, (*offsets, t)
             )
-        return nan_unless(inside & confine_redshift(at.z)[1] & _is_defined(value), value)
+        return read_once(nan_unless(inside & confine_redshift(at.z)[1] & _is_defined(value), value))
 
     def _on_grid(self, x: Array, row: Array) -> Array:
         """Masses and redshifts on separate axes: each mass reads four whole columns."""
         rank = max(x.ndim, row.ndim)
         x_shape, z_shape = ((1,) * (rank - array.ndim) + array.shape for array in (x, row))
         columns = self._columns(row.ravel(), x.size)
-        grid = interpolate(columns, self.lattice, x.ravel())
+        first, t = self.lattice.stencil(x.ravel())
+        grid = look_up((1,), columns, first, (t,))
         paired_axes = [axis + side for axis in range(rank) for side in (0, rank)]
         shape = np.multiply(x_shape, z_shape).astype(int)
         return grid.reshape(x_shape + z_shape).transpose(paired_axes).reshape(shape)
@@ -123,7 +124,7 @@ class Table(Record):
             return -jnp.where(_is_defined(value), value, ends)
 
         def rising(node: Array) -> Array:
-            return nan_unless(known & _is_defined(value := at_node(node)), -value)
+            return read_once(nan_unless(known & _is_defined(value := at_node(node)), -value))
 
         return invert_rising(rising, self.lattice, jnp.broadcast_to(-target, shape), guide=guide)
 
@@ -170,7 +171,8 @@ def tabulated(function: Any, lattice: Lattice, points: int, at: Epoch, *others: 
     """
     if points <= lattice.count * len(at.rows()):
         return function
-    size = min(at.row_count, _ROWS_AT_ONCE)
+    # Within a program, a loop keeps the table from being computed again at each look-up.
+    size = min(at.row_count, _ROWS_AT_ONCE if is_being_compiled() else rows_at_once(at.row_count, at))
     return in_batches(lambda rows: _tabulate(function, lattice, rows, *others), at.by_row(), size)
 
 

@@ -129,7 +129,7 @@ def test_a_long_call_builds_its_table_once_and_keeps_its_precision(float64):
         found = Counted(-3.0, 11.0, 0.0).log_n(log_m, log_m - 8)
     assert found.dtype == (np.float64 if float64 else np.float32)
     assert_allclose(found, -3 - 10 ** (log_m - 11) / math.log(10), atol=1e-4)
-    assert rows == [16] * 10
+    assert sum(rows) == 160
 
 
 def test_the_normal_tail_keeps_its_digits():

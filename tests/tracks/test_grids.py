@@ -30,8 +30,8 @@ def small_grid(path=None, **settings):
     return dg.track_grid(MASSES, REDSHIFTS, path=path, block_points=12, **settings)
 
 
-def assert_meets_reference(grid):
-    rows = reference("tracks")
+def assert_meets_reference(grid, name="tracks"):
+    rows = reference(name)
     rows = rows[(rows["z0"] == 0) & np.isin(rows["z"], grid.z) & np.isin(rows["log_mstar0"], grid.mass)]
     assert len(rows) >= 6
     for row in rows:
@@ -53,7 +53,7 @@ def test_xarray_opens_the_grid(tmp_path, name):
 @pytest.mark.parametrize("name", ["grid_v1.nc", "grid_v1.zarr"])
 def test_a_stored_grid_still_opens(name):
     with xarray.open_dataset(Path(__file__).with_name(name)) as grid:
-        assert_meets_reference(grid)
+        assert_meets_reference(grid, "tracks_rp25")
         assert grid.attrs["format_version"] == 1 and grid.valid.dtype == bool
 
 
@@ -198,6 +198,8 @@ def test_two_versions_never_share_a_grid(tmp_path, monkeypatch, upgrade, cause):
 def test_a_grid_does_not_replace_its_posterior(cli):
     path = Path(shutil.copy(FIT.with_name("posterior_v1.nc"), "run.nc"))
     outcome = cli("tracks", "--gsmf", path, "-o", path)
+    assert outcome.status == 2 and "would replace the input" in outcome.err
+    outcome = cli("tracks", "-o", path)
     assert outcome.status == 2 and "is a posterior, whose draws would be lost" in outcome.err
     assert contents(path) == contents(FIT.with_name("posterior_v1.nc"))
 
