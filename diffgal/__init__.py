@@ -28,7 +28,7 @@ from diffgal.tracks.matching import halo_mass, stellar_mass
 from diffgal.tracks.medians import growth_rate, track
 from diffgal.tracks.result import Track
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _ON_FIRST_USE = {
     "track_grid": "tracks.grids.grid",

@@ -60,7 +60,7 @@ class HaloLink(Link):
         spread, fit, subhalos, history: As for `HaloModel`.
 
     >>> round(float(HaloLink().median(-2.650665, z=2.0)), 3)
-    -2.367
+    -2.33
     """
 
     halos: HaloMassFunction
