@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from astropy.table import Column, Table
 
-from diffgal.errors import InputError
+from diffgal.errors import InputError, keyword
 from diffgal.io.catalogs import PROBLEMS, Catalog
 from diffgal.io.formats.spool import Spool
 from diffgal.populations.membership import Target
@@ -83,12 +83,18 @@ class Weighing:
             self._counts += np.bincount(flag, minlength=len(FLAGS))
             return chunk, numbers | {f"={name}": chunk.numbers(name) for name in self._properties}
 
+        empty = list(self._properties)
         for chunk, numbers in _one_ahead(map(numbers_of, chunks)):
             yield chunk
             members, self._name = self._target.membership(chunk.log_mstar, chunk.z, 1.0), chunk.name
             numbers |= {name: np.asarray(getattr(members, name)) for name in _FROM_MEMBERSHIP}
             self._spool.add(pa.table(numbers))
+            empty = [name for name in empty if np.isnan(numbers[f"={name}"]).all()]
         self._require_rows()
+        if empty:
+            raise InputError(
+                f"{self._name}: column {empty[0]!r} holds no number; drop it from {keyword('properties')}"
+            )
 
     def _in_slices(self, slices: Slices) -> Iterator[dict[str, np.ndarray]]:
         for columns, _ in self._spool.replay():

@@ -120,10 +120,10 @@ def test_tables_in_memory_and_units(read):
 def test_a_row_of_units_and_pasted_names(read):
     text = "survey,z_min,z_max,log_mstar,phi,phi_err\n,,,dex,1e-4 Mpc-3,1e-4 Mpc-3\n"
     text += "A b,1,2,9.25,1,.5\na\xa0B,1,2,9.75,.1,.1\n"
-    data = read(STATED + text + "A b,1,2,10.25,<0.1,.1\n")
+    data = read(STATED + text + "A b,1,2,10.25,~0.1,.1\n")
     assert data.survey.tolist() == ["A b"] * 2
     np.testing.assert_allclose(data.log_phi, [-4, -5])
-    assert data.skipped[0].endswith("row 3: no density (phi = '<0.1' is not a number)")
+    assert data.skipped[0].endswith("row 3: no density (phi = '~0.1' is not a number)")
 
 
 @pytest.mark.parametrize("name", ["t.fits", "t.mrt", "t.dat"])

@@ -189,7 +189,7 @@ def path(tmp_path):
         ("# multiply by 1e10", "give the unit"),
         ("# stellar and gas masses: 10^10 Msun", "give the unit"),
         ("# log(M h^2/Msun)", "give the unit"),
-        ("# (H0, Om) = (100, 0.3)", "leaves its h unclear"),
+        ("# H0, Om: 100, 0.3", "leaves its h unclear"),
         ("# mass_scale: 1e10", "give the unit"),
         ("# masses converted from h = 1", "leaves its h unclear"),
         ("# we use the Planck cosmology", "leaves its h unclear"),

@@ -1,6 +1,7 @@
 """A catalogue as it was read: each row's redshift and stellar mass, beside every column as it came."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from astropy.table import Table
 
+from diffgal.errors import InputError
 from diffgal.io.columns.finder import Columns
 from diffgal.io.columns.row_filter import rows_where
 
@@ -84,9 +86,13 @@ class Catalog:
         return self.columns.chunk.description
 
     def numbers(self, column: str) -> np.ndarray:
-        """Any column as float64, NaN where it is missing. Use this, and not `table`, to compute with one."""
+        """Any column as float64, to compute with: NaN where it is missing, and 1 and 0 for yes and no."""
         self.columns.chunk.measured.add(name := self.columns.named(column))
-        return self.columns.numbers(name)
+        values = self.columns.numbers(name)
+        if np.isnan(values).all():
+            with suppress(InputError):
+                return self.columns.flags(name)
+        return values
 
     def passing(self, where: str | Sequence[str] | None) -> np.ndarray:
         """True for the rows that meet every test, such as "use & z > 2". A missing value meets none."""

@@ -9,9 +9,10 @@ import numpy as np
 from diffgal.cosmology import Cosmology, as_cosmology
 from diffgal.errors import InputError, keyword, known_name
 from diffgal.io.catalogs.catalog import Catalog
+from diffgal.io.catalogs.key_columns import mass_column, redshift_column, require_redshifts
 from diffgal.io.catalogs.mass_errors import KEYWORDS, MassErrors, mass_errors, naming
 from diffgal.io.columns.errors import ErrorColumns, error_like, find_errors
-from diffgal.io.columns.finder import MASS_NAMES, MASS_STEMS, REDSHIFT_NAMES, Columns
+from diffgal.io.columns.finder import MASS_NAMES, MASS_STEMS, Columns
 from diffgal.io.columns.masses import MassRemedies, MassScale, mass_scale
 from diffgal.io.columns.missing import MissingValues
 from diffgal.io.columns.statements import FACTS, OMEGA_M_IF_UNKNOWN, agree, checked, items
@@ -163,10 +164,7 @@ class _Reader:
             facts.setdefault("omega_m", OMEGA_M_IF_UNKNOWN)
         elif "omega_m" in facts:
             raise InputError(f"{self.where}: omega_m needs the Hubble constant too; give {keyword('h', 0.7)}")
-        z = self.column(table, "z_column", self.redshift_candidates(table), "redshift", "redsh|^z|z$")
-        mass = self.column(
-            table, "mass_column", table.matching(MASS_NAMES), "stellar mass", "mass|star|^l?o?gm"
-        )
+        z, mass = redshift_column(table, self.z_column), mass_column(table, self.mass_column)
         if "imf" not in facts:
             if self.default_imf is None:
                 choices = f"{keyword('imf', 'chabrier')}, kroupa or salpeter"
@@ -175,29 +173,6 @@ class _Reader:
             table.notes.append(f"no IMF is stated, so {facts['imf']} is assumed ({keyword('imf')} sets it)")
         self.settings = {"z_column": z, "mass_column": mass} | facts
         self.choose_errors(table, mass)
-
-    def column(self, table: Columns, option: str, found: list[str], what: str, likely: str) -> str:
-        if (given := getattr(self, option)) is not None:
-            return table.named(given)
-        if not found:
-            names = table.likely(likely)
-            raise InputError(
-                f"{self.where}: no column is named as a {what}; give {keyword(option)} "
-                f"(columns: {', '.join(names)}{', ...' * (len(names) < len(table.chunk.names))})"
-            )
-        return str(table.only(found, f"the {what}", keyword(option, found[-1])))
-
-    def redshift_candidates(self, table: Columns) -> list[str]:
-        """A plain `z` is preferred to `z_phot` and its like, unless it is a metallicity or a magnitude."""
-        found, plain = table.matching(REDSHIFT_NAMES), table.matching("z|redshift")
-        rivals = [name for name in table.matching("z.*|.*redshift.*") if name.islower()]
-        if plain == ["Z"] and rivals:
-            return plain + rivals
-        if self.z_column is not None or len(plain) != 1 or len(found) == 1:
-            return sorted(found, key=lambda name: name not in plain)
-        z, others = table.numbers(plain[0]), [name for name in found if name not in plain]
-        gaps = [_gap(z, other) for other in map(table.numbers, others)]
-        return plain if min((gap for gap in gaps if gap is not None), default=0) < 0.15 else plain + others
 
     def choose_scale(self, table: Columns, z: np.ndarray) -> MassScale | None:
         z_name, mass, stated = self.settings["z_column"], self.settings["mass_column"], self.settings.get
@@ -209,13 +184,8 @@ class _Reader:
         log = self.mass_scale == "log" if self.mass_scale else None
         if (scale := mass_scale(table, mass, log, stated("mass_unit"), stated("h"), remedies)) is None:
             return None
-        # A column called z may be a magnitude or a coordinate. 99 is a way to write none.
-        plausible = z[(z >= 0) & (np.abs(z - 99.5) > 0.6)]
-        if self.z_column is None and len(plausible) and np.median(plausible) > 18:
-            raise InputError(
-                f"{self.where}: column {z_name!r} is typically {np.median(plausible):.3g}, so may be no "
-                f"redshift; give {keyword('z_column')} (columns: {', '.join(table.likely('redsh|^z|z$'))})"
-            )
+        if self.z_column is None:
+            require_redshifts(table, z_name, z)
         self.settings["mass_scale"] = "log" if scale.log else "linear"
         unit = "log10 " * scale.log + f"{scale.factor:.4g} " * (scale.factor != 1) + "Msun"
         cosmology = f", converted from h = {stated('h'):g}" if stated("h") else ""
@@ -267,9 +237,3 @@ class _Reader:
             nodes, nodes, published, (float(self.wanted.h), float(self.wanted.omega_m))
         )
         return np.interp(z, nodes, mass), 0.0 if self.volume_column is None else np.interp(z, nodes, phi)
-
-
-def _gap(z: np.ndarray, other: np.ndarray) -> float | None:
-    """The typical ratio of two columns of redshifts, in dex; None if no row has both."""
-    both = (z > 0) & (other > 0)
-    return float(np.median(np.abs(np.log10(z[both] / other[both])))) if both.any() else None

@@ -4,22 +4,22 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from diffgal.errors import InputError
+from diffgal.io.columns.doubts import require_no_doubt
 from diffgal.io.columns.finder import CENTRAL, Columns
 from diffgal.io.formats.units import parse_heading
 
-_ERROR = "(err|errors?|unc|uncertainty|sigma|sig|std|stddev|sd|e|d|delta)"
+_ERROR = "(err|errors?|unc|uncertainty|sigma|sig|std|stddev|sd|rms|e|d|del|delta)"
 _LOW, _HIGH = "lo|low|lower|minus|down|min", "hi|high|up|upp|upper|plus|max"
 # What is left of a name without the value's own, for the lower and upper of each kind of error.
 _ERROR_NAMES = {
     "offsets": [f"{_ERROR}({side})|({side}){_ERROR}" for side in (f"{_LOW}|l|m|neg", f"{_HIGH}|u|p|pos")],
     "bounds": [
-        f"({_LOW}|l)(68|bound)|68({_LOW})|([pq]|perc|percentile)?16(0|th)?|inf",
-        f"({_HIGH}|u)(68|bound)|68({_HIGH})|([pq]|perc|percentile)?84(0|th)?|sup",
+        f"({_LOW}|l)(68|bound)|68(00)?({_LOW})|([pq]|perc|percentile)?16(0|th)?|inf",
+        f"({_HIGH}|u)(68|bound)|68(00)?({_HIGH})|([pq]|perc|percentile)?84(0|th)?|sup",
     ],
     "either": [f"{_LOW}|l", f"{_HIGH}|u"],
 }
-_LOOKS_LIKE_AN_ERROR = rf"err|unc|sig|std|^[ed]$|(16|84|68|95|{_LOW}|{_HIGH}|inf|sup)$|^[lu](\d+|$)"
+_LOOKS_LIKE_AN_ERROR = rf"err|unc|sig|std|var$|^[ed]$|(16|84|68|95|{_LOW}|{_HIGH}|inf|sup)$|^[lu](\d+|$)"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def find_errors(
         if found := _error_sets(table, rest):
             pairs = [",".join(dict.fromkeys([each.low, each.high])) for each in found]
             table.only(pairs, f"the errors of {name}", remedy(found[0]))
-            _require_one_sigma(table, found[0], remedy(found[0]))
+            require_one_sigma(table, found[0].high, remedy(found[0]))
             return found[0]
     return None
 
@@ -85,11 +85,6 @@ def error_like(table: Columns, aliases: Sequence[str]) -> list[str]:
     ]
 
 
-def _require_one_sigma(table: Columns, errors: ErrorColumns, remedy: str) -> None:
-    """Refuse errors that the header calls wider than 1σ."""
-    for line in (*table.statements.clauses(), table.label(errors.high, "description")):
-        wider = re.search(r"(?i)(?<![\d.])([23][ -]?(sigma|σ)|9[059] ?(%|per))", line)
-        if wider and re.search("(?i)error|uncertaint|interval", line) and not re.search("limit|68", line):
-            raise InputError(
-                f"{table.where} says {line[:90]!r}, but errors must be 1σ; if they are, give {remedy}"
-            )
+def require_one_sigma(table: Columns, name: str, remedy: str) -> None:
+    """Refuse a column of errors that the header calls wider than 1σ, or relative."""
+    require_no_doubt(table, name, "not 1σ", f"errors must be 1σ and absolute; if they are, give {remedy}")

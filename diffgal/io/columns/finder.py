@@ -18,9 +18,10 @@ from diffgal.io.formats.units import parse_heading
 
 # Names are matched without their units, punctuation or letter case.
 _CODE = "(lp|lephare|ez|eazy|fast|bayes|best|cigale|bagpipes|prospector)?"
-CENTRAL = "(best|med|median|mean|[pq]?50(th|0)?)"
+CENTRAL = "(best|med|median|mean|(p|q|perc|percentile)?50(th|0)?)"
 _MASS = "(stellarmstar|stellarmass|massstellar|mstellar|mstars?|starmass|mass)"
-MASS_NAMES = f"{_CODE}((log10|log|lg|l)?{_MASS}|(log10|log|lg)(m|ms|sm)){CENTRAL}?"
+_SHORT_MASS = "(log10|log|lg)(m|ms|sm|mtot(?=p50))|m(?=med)"
+MASS_NAMES = f"{_CODE}((log10|log|lg|l)?{_CODE}{_MASS}|{_SHORT_MASS}){CENTRAL}?"
 REDSHIFT_NAMES = (
     f"{_CODE}(universe|input|photo?|spec)?(z|redshift|zred)"
     f"(phot|photo|spec|peak|obs|pdf|final|ml|fit|sed|grism)?{CENTRAL}?"
@@ -106,6 +107,12 @@ class Columns:
         """The cells as they were typed, without spaces around them, and empty where there is none."""
         cells = self.chunk.stored[name] if self.chunk.untyped else self.cells(name)
         return pc.utf8_trim_whitespace(as_text(cells)).fill_null("")
+
+    def upper_limits(self, name: str) -> np.ndarray:
+        """The number in each cell such as `<-4.2`, and NaN elsewhere."""
+        cells = respelt(self.texts(name), self.chunk.decimal_comma)
+        found = pc.extract_regex(cells, r"^[<≤]=? ?(?P<limit>-?\d*\.?\d+(?:e[+-]?\d+)?)$")
+        return np.asarray(pc.struct_field(found, "limit").cast(pa.float64()))
 
     def stored_numbers(self, name: str) -> np.ndarray:
         """As float64, NaN where blank or a word, but with -99 and its like. An ambiguous one is refused."""

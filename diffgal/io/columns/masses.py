@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from diffgal.errors import InputError
+from diffgal.io.columns.doubts import require_no_doubt
 from diffgal.io.columns.finder import Columns
-from diffgal.io.columns.units import to_physical, unit_hint, unit_of
+from diffgal.io.columns.units import to_physical, unit_of
 
 # log10 Msun, between which a table's typical galaxy must lie.
 _TYPICAL = (4.0, 13.5)
@@ -55,8 +56,15 @@ def mass_scale(
     scales = [MassScale(choice, factor) for choice in choices]
     scale = next((s for s in scales if _TYPICAL[0] <= s.log_mass(np.array(typical)) <= _TYPICAL[1]), None)
     is_open = given is None and not has_factor and typical < 1e4 and not (scale and (unit.log or log))
-    if is_open and (hint := unit_hint(columns, name, "solMass", "factor")):
-        raise InputError(f"{columns.where} says {hint!r}; give the unit of {name!r}, as in {remedies.unit}")
+    if is_open:
+        require_no_doubt(columns, name, "solMass factor", f"give the unit of {name!r}, as in {remedies.unit}")
+    # Masses in 1e10 Msun may typically pass for logarithms, but not across their range.
+    strays = np.sum((values < 3) | ((values > 15) & (values < 98)))
+    if scale and scale.log and is_open and strays > max(1, len(values) / 4):
+        raise InputError(
+            f"{columns.where}: column {name!r} runs from {values.min():.3g} to {values.max():.3g}; give its "
+            f"unit, as in {remedies.unit}, or if it holds logarithms {remedies.log}"
+        )
     if scale is None:
         other = MassScale(not choices[0], factor).log_mass(np.array(typical))
         fits = len(choices) == 1 and _TYPICAL[0] <= other <= _TYPICAL[1]

@@ -44,6 +44,18 @@ _IMF_CLAUSE = re.compile(
 _IN_PASSING = re.compile(
     r"(?i)conver[ts]|scaled|correct|shift(?<!redshift)|instead|\bnot\b|multipl|divid|origin"
 )
+_IMF_ABBREVIATIONS = {"Chabrier": "ch|chab?|c03", "Kroupa": "kr|kroup?|k01", "Salpeter": "sa|salp?|s55"}
+# Kroupa, Tout & Gilmore's is another IMF than Kroupa's of 2001.
+_OLDER_KROUPA = re.compile(r"(?i)kroupa\D{0,20}(19)?93")
+# Ways to give several numbers at once: (h, Om) = (0.7, 0.3), LePhare's COSMOLOGY 70,0.3,0.7, and "737".
+_SEVERAL: dict[str, Any] = {
+    r"\(([^()=]+,[^()=]+)\) ?= ?\(([^()]+)\)": lambda match: ", ".join(
+        f"{key} = {value}" for key, value in zip(items(match[1]), items(match[2]), strict=False)
+    ),
+    r"(?i)cosmology\W+([4-9]\d|100)(\.\d*)?[ ,]+(0?\.\d+)[ ,]+0?\.\d+": r"H0 = \1\2, Omega_m = \3",
+    r"(?i)cosmology\W+737|737 cosmology": "H0 = 70, Omega_m = 0.3",
+}
+_NO_NUMBERS_MEANT = r"(?i)(\W|cosmology|flat|standard|(l|λ|lambda)\W?cdm|we|assum\w+|an?)*"
 _NAMED_COSMOLOGY = r"(?i)\b(planck|wmap)[ _-]?(?:20)?(13|15|18|[13579])\b"
 
 
@@ -69,9 +81,16 @@ def items(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
 
 
+def _imf(value: Any) -> str:
+    if _OLDER_KROUPA.search(text := str(value)):
+        raise InputError(f"{text!r} is not Kroupa's IMF of 2001, and can't be converted")
+    full = (name for name, short in _IMF_ABBREVIATIONS.items() if re.fullmatch(short, simplified(text)))
+    return next(full, None) or imf_name(text)
+
+
 # How to read the facts that any table may state, and any user may give.
 FACTS: dict[str, Callable[[Any], Any]] = {
-    "imf": imf_name,
+    "imf": _imf,
     "h": number_within(0.4, 1),
     "omega_m": number_within(0.1, 1),
     "missing": lambda value: [number_within(-np.inf, np.inf)(item) for item in items(value)],
@@ -112,7 +131,7 @@ def _entries(meta: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def _pairs(comment: str) -> Iterator[tuple[str, str]]:
     """A comment's `key: value` and `key = value`, or its only two cells."""
-    for pair in re.split(r"[,;]\s*(?=[^\W\d]\w*\s*[:=])", comment):
+    for pair in re.split(r"(?:[,;]|(?<=\d) )\s*(?=[^\W\d]\w*\s*[:=])", comment):
         if match := re.fullmatch(r"\s*(\w[\w -]*?)\s*[:=][\s,;]*(\S.*?)\s*", pair) or re.fullmatch(
             r"(\w+)(?:\s*[,;\t|]+\s*| +(?=[\d.]+$))([^,;\t|]+)", comment
         ):
@@ -146,8 +165,12 @@ class Statements:
             else:
                 entries.append((key, value))
         for key, value in (*entries, *(pair for line in self.lines for pair in _pairs(line))):
-            self.keyed.setdefault(simplified(key), []).append(value)
+            # H is also a band.
+            if key not in "hH" or not re.search(r"(?i)^[123]\d\b|mag|band|hour", str(value)):
+                self.keyed.setdefault(re.sub("^cosmo(?=h|om)", "", simplified(key)), []).append(value)
         self.lines = [plain_text(line) for line in (*self.lines, *(f"{k}: {v}" for k, v in entries))]
+        for pattern, apart in _SEVERAL.items():
+            self.lines = [re.sub(pattern, apart, line) for line in self.lines]
 
     def spelt(self, key: str) -> list[Any]:
         """Every value that is given for a key, however that is spelt, "unknown" included."""
@@ -201,15 +224,15 @@ def _mentions(key: str, line: str) -> Iterator[Any]:
         on_topic = re.search(r"(?i)imf|mass|mstar|M_?\*", line) and not re.search("(?i)sfr", line)
         for clause in re.split(r"[,;:=]|\.(?= [A-Za-z])|\band\b", line):
             if named := re.search(f"(?i){_ANY_IMF}", clause):
-                yield named[0].title() if on_topic and _IMF_CLAUSE.fullmatch(clause) else False
+                is_plain = on_topic and _IMF_CLAUSE.fullmatch(clause) and not _OLDER_KROUPA.search(line)
+                yield named[0].title() if is_plain else False
     elif key in _IN_PROSE:
         numbers = [_cosmology_number(key, m[1] or m[2]) for m in re.finditer(_IN_PROSE[key], line)]
-        if not numbers and re.search(r"(?i)cosmology\W+737|737 cosmology", line):
-            numbers = [0.7 if key == "h" else 0.3]
         if not numbers and (named := re.search(_NAMED_COSMOLOGY, line)) and "cosmo" in line.lower():
             from astropy.cosmology import realizations
 
             cosmo = getattr(realizations, named[1].upper().replace("LANCK", "lanck") + named[2], None)
             numbers = [cosmo and round(float(cosmo.h if key == "h" else cosmo.Om0), 6)]
-        vague = key == "h" and re.search(r"\b([Cc]osmology|H_?0)\b(?!\W*(?i:none|null|unknown|nan))", line)
-        yield from numbers or [None] * bool(vague)
+        topic = r"(?i:cosmology)|H_?0" if key == "h" else "q_?0(?= ?=)"
+        vague = re.search(rf"\b({topic})\b(?!\W*(?i:none|null|unknown|nan))", line)
+        yield from numbers or [None] * bool(vague and not re.fullmatch(_NO_NUMBERS_MEANT, line))

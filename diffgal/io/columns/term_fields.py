@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError, keyword, known_name
-from diffgal.io.columns.errors import find_errors
+from diffgal.io.columns.doubts import require_one_block
+from diffgal.io.columns.errors import error_like, find_errors, require_one_sigma
 from diffgal.io.columns.finder import MASS_NAMES, REDSHIFT_NAMES, Columns
 from diffgal.io.columns.masses import MassRemedies, mass_scale
 from diffgal.io.columns.missing import MissingValues
@@ -19,7 +20,7 @@ from diffgal.io.columns.units import own_unit, unit_of
 from diffgal.io.formats.cells import simplified
 from diffgal.io.formats.chunks import WHOLE, Chunk
 from diffgal.io.formats.raw_tables import read_chunks, source_name
-from diffgal.io.formats.units import Unit
+from diffgal.io.formats.units import Unit, parse_heading
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_shift
 
 MAX_BYTES = 500_000_000
@@ -110,6 +111,8 @@ class Fields:
         value = default if (value := self._value(key)) is None else value
         if name := self._column_called(value):
             return self.table, name
+        if key in ("z", "z_min"):
+            require_one_block(self.table, "redshift", f"give each row its own {key}, in a column")
         if value is None:
             raise InputError(
                 f"{self.where} does not give {key}; add that column, a header line '# {key}: VALUE', or "
@@ -157,11 +160,19 @@ class Fields:
                 found.kind == "either" and (low < values).all() and (high > values).all()
             ):
                 low, high = values - low, high - values
+            self._note_unused_errors(name, found.low, found.high)
             require_within(np.abs(low), limits, self.where, found.low)
             require_within(high, limits, self.where, found.high)
             return np.abs(low), high
         low_key, high_key = sides if any(map(self.__contains__, sides)) else (f"{key}_err",) * 2
+        if high_key not in self._settings and (column := self._column(high_key)):
+            require_one_sigma(table, column, self.setting(high_key, column))
+        self._note_unused_errors(name, self._column(low_key), self._column(high_key))
         return self.numbers(low_key, limits), self.numbers(high_key, limits)
+
+    def _note_unused_errors(self, name: str, *used: str | None) -> None:
+        if unused := [n for n in error_like(self.table, [parse_heading(name).stem]) if n not in used]:
+            self.notes.append(f"columns that look like errors but are not used: {', '.join(unused[:12])}")
 
     def flags(self, key: str) -> np.ndarray:
         """Shape (rows,)."""

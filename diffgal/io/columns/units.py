@@ -7,30 +7,9 @@ import astropy.units as u
 import numpy as np
 
 from diffgal.errors import InputError, keyword
+from diffgal.io.columns.doubts import require_no_doubt
 from diffgal.io.columns.finder import Columns
-from diffgal.io.formats.units import POWER_OF_TEN, SUN, Unit, parse_heading, parse_unit, plain_text
-
-_H = r"(?<![a-zA-Z])h(?:_?100)?"
-_NO_LIMIT = "".join(f"(?<!{word})(?<!{word} )" for word in "[<>≥≤] above below than over under".split())  # noqa: SIM905
-# Words that may give a quantity's unit a factor or an h, and what the sentence must be about.
-_HINTS = {
-    ("solMass", "factor"): (
-        rf"{_NO_LIMIT}{POWER_OF_TEN}\+?0?([3-9]|1[0-3])(?![\d.]\d)|[bm]illions|UnitMass",
-        "",
-    ),
-    ("solMass", "h"): (
-        rf"((?<!pc)/ ?{_H}(?!\w| ?=)|{_H} ?(\^|\*\*)?\(?-?[12]\b|hinv)(?!\)? ?c?[Mk]pc)",
-        rf"mass|mstar|M_?\*|{SUN}",
-    ),
-    ("Mpc-3", "factor"): (
-        rf"{POWER_OF_TEN}(-\d|\+?0?[1-6]\b)|(units of|[x×*]) ?(0\.0*1|10+)\b|d ?ln",
-        "phi|φ|densit|Mpc|unit|value|scale|factor|multipl",
-    ),
-    ("Mpc-3", "h"): (
-        rf"Mpc ?/ ?{_H}\) ?\^?-?3|{_H} ?(\^|\*\*)?\(?-?3|\({_H}\^?-1 ?Mpc\)",
-        "phi|φ|densit|unit|volume",
-    ),
-}
+from diffgal.io.formats.units import Unit, parse_heading, parse_unit
 
 
 def _factor(unit: Unit | None, wanted: str) -> float | None:
@@ -78,16 +57,6 @@ def unit_of(table: Columns, name: str, wanted: str, given: str | None, remedy: s
     return Unit(u.Unit(told_factor), h, own.log or told.log)
 
 
-def unit_hint(table: Columns, name: str, wanted: str, about: str) -> str | None:
-    """Any words in the header that give this quantity's unit a "factor", or an "h"."""
-    pattern, topic = _HINTS[wanted, about]
-    lines = [plain_text(text) for text in (name, table.label(name, "description"))]
-    for line in table.statements.clauses():
-        elsewhere = re.search("(?i)halo|lumin|sfr|gas", line) and not re.search("(?i)stellar|mstar", line)
-        lines += [line] if re.search(topic, line, re.IGNORECASE) and not elsewhere else []
-    return next((line[:90] for line in lines if re.search(pattern, line)), None)
-
-
 def to_physical(
     table: Columns, name: str, wanted: str, unit: Unit, given: str | None, h: float | None, remedy: str
 ) -> float:
@@ -98,8 +67,8 @@ def to_physical(
             f"in {keyword('h', 0.7)}"
         )
     settled = unit.h or h == 1 or (given is not None and re.search("[a-df-zA-Z]", str(given)))
-    if not settled and (hint := unit_hint(table, name, wanted, "h")):
-        raise InputError(f"{table.where} says {hint!r}; give the unit of {name!r}, as in {remedy}")
+    if not settled:
+        require_no_doubt(table, name, f"{wanted} h", f"give the unit of {name!r}, as in {remedy}")
     return float(unit.base.scale * (h or 1) ** unit.h)
 
 

@@ -5,13 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from statistics import median
 
 from diffgal.io.formats.cells import BLANKS, COMMA_NUMBER, NUMBER
 from diffgal.io.formats.units import UNIT_WORDS, plain_text
 
-BLANK_LINE = r'^[\s,;|"]*$|^[-=\s|+:;]*[-=]{3}[-=\s|+:;]*$|^```\w*\s*$'
+# Empty, a rule, a fence, or a paper's numbering of its columns.
+BLANK_LINE = (
+    r'^[\s,;|"]*$|^[-=\s|+:;]*[-=]{3}[-=\s|+:;]*$|^```\w*\s*$|^[#\s|]*\(1\)([\s,;|]+\(\d+\))+[\s,;|]*$'
+)
 COMMENT_LINE = r"^\s*#"
 # A row may start with one of Excel's errors, which are cells.
 ERROR_CELL = r"^\s*#(?:N/A|VALUE!|DIV/0!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)"
@@ -161,6 +164,7 @@ def _try_separator(lines: Sequence[str], separator: str) -> tuple[tuple[int, boo
     # Without a header line, any earlier line of numbers is a row, even a ragged one, and not a title.
     start = min([first, *(index for index in rows if 2 * counts[index] > len(rows[index]) > 1)])
     if header and (header[0] in rows or header[-1] + 1 in rows):
+        header += takewhile(lambda i: re.match(BLANK_LINE, lines[i]), range(header[-1] + 1, len(lines)))
         start = header[-1] + 1
     body = [cells for index, cells in rows.items() if index >= start and len(cells) == width]
     used = [any(column) for column in zip(names or [""] * width, *body, strict=True)]

@@ -15,6 +15,15 @@ LITTLE_H = r"(?<![a-zA-Z])h(?:_?(?:70|100))?"
 UNIT_WORDS = re.compile(rf"{SUN}|(?i:[MGk]pc|dex)|{POWER_OF_TEN}|{LITTLE_H}(?:inv|(?![a-zA-Z]))")
 
 _LOG = r"(?i:log_?10|log|lg)"
+_KEYBOARD = {
+    r"\\times": "x",
+    r"\\ast": "*",
+    r"(?<=z) ?~|\\(simeq|sim|approx)": "≈",
+    r"\\(leqslant|leq|lesssim|le(?![a-y]))": "≤",
+    r"\\[,;! ]|~": " ",
+    r"\\": "",
+    "[−–]": "-",
+}
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻"
 
 
@@ -31,7 +40,7 @@ def plain_text(text: str) -> str:
     """Without TeX's marks, and with superscripts and minus signs as a keyboard has them."""
     text = unicodedata.normalize("NFKC", re.sub(f"[{_SUPERSCRIPTS}]+", r"^\g<0>", text))
     text = re.sub(r"\\(?:math|text)?(?:rm|bf|it|sc|text|colhead|left|right)\b ?|[${}]", "", text)
-    for old, new in ((r"\\times", "x"), (r"\\ast", "*"), (r"\\[,;! ]|~", " "), (r"\\", ""), ("[−–]", "-")):
+    for old, new in _KEYBOARD.items():
         text = re.sub(old, new, text)
     return text.strip()
 
@@ -82,8 +91,12 @@ class Heading:
 @cache
 def parse_heading(name: str) -> Heading:
     """Take the unit, if any, from a name such as `Mstar (1e10 Msun)`, `log(M/Msun)` or `mass_in_1e9_Msun`."""
-    # A repeated name has a number added.
-    text = re.sub(r"\.\d+$", "", plain_text(name)).replace("φ", "phi").replace("Φ", "phi")
+    # A repeated name has a number added, and Rockstar numbers them all.
+    text = (
+        re.sub(r"\.\d+$|(?<!log)(?<!log10)\(\d\d?\)$", "", plain_text(name))
+        .replace("φ", "phi")
+        .replace("Φ", "phi")
+    )
     text = re.sub(rf"({_LOG}) ?\(((?:[^()]|\([^()]*\))*)\)", r"\1_\2", text, count=1)
     before_unit = rf" ?/|[ _]in[ _]|[ _](?={POWER_OF_TEN}|{SUN}|hinv|dex$)| ?[x×] ?(?=10)"
     parts = re.fullmatch(rf"(.+?)(?: ?[\[(](.*)[\])]|(?:{before_unit})(.+))", text)
@@ -92,5 +105,5 @@ def parse_heading(name: str) -> Heading:
     # Under a slash, a unit's own parentheses are only for grouping.
     unit = re.sub(r"^\(([^()]*)\)$", r"\1", unit)
     text = re.sub(r"[*⋆★∗]", "star", re.sub(r"\+$|^\+", "plus", re.sub(r"-$|^-", "minus", text)))
-    log = re.search(rf"(?i)(?<![a-z])(?:d|delta|e|err|sigma)?(?:{_LOG}|lm(?:ass|star))", text)
+    log = re.search(rf"(?i)(?<![a-z])(?:d|del|delta|e|err|sigma)?(?:{_LOG}|lm(?:ass|star)|lphi)", text)
     return Heading(simplified(text), unit, bool(log))

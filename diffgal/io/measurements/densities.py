@@ -1,11 +1,10 @@
 """Read a mass function's densities and their errors, as log10 Mpc^-3 dex^-1."""
 
-import re
-
 import numpy as np
 
 from diffgal.errors import InputError, keyword
-from diffgal.io.columns.units import own_unit, to_physical, unit_hint, unit_of
+from diffgal.io.columns.doubts import require_no_doubt
+from diffgal.io.columns.units import own_unit, to_physical, unit_of
 from diffgal.io.measurements.roles import RoleColumns
 
 # Equal weights, for a table such as a simulation's that has neither errors nor a volume.
@@ -34,9 +33,9 @@ def _scale(roles: RoleColumns, role: str) -> float:
     given = layout.get("phi_unit") or ("phi_scale" in layout and f"{layout['phi_scale']:.15g}") or None
     remedy = f"{keyword('phi_unit', '1e-4 Mpc-3')}, 'h3 Mpc-3' or Mpc-3"
     unit = unit_of(table, name, "Mpc-3", given, remedy)
-    if given is None and unit.base.scale == 1 and (hint := unit_hint(table, name, "Mpc-3", "factor")):
-        remedy = f"{keyword('phi_scale', 1e-4)}, or 1 for none"
-        raise InputError(f"{roles.where} says {hint!r}; give the factor of {name!r}, as in {remedy}")
+    if given is None and unit.base.scale == 1:
+        factor = f"give the factor of {name!r}, as in {keyword('phi_scale', 1e-4)}, or 1 for none"
+        require_no_doubt(table, name, "Mpc-3 factor", factor)
     return to_physical(table, name, "Mpc-3", unit, given, layout["h"], remedy)
 
 
@@ -46,13 +45,8 @@ def log_densities(roles: RoleColumns, volume: np.ndarray, width: np.ndarray) -> 
         if "count" not in roles or np.isnan(volume).all():
             roles.lack("densities (log_phi, phi, or count with volume)")
         return np.log10(roles["count"] / (volume * width))
-    values, scale = roles[role], _scale(roles, role)
-    for line in () if role in roles.told else roles.table.statements.clauses():
-        if re.search(r"(?i)cumulative (number|densit|stellar|mass|g?smf)|(\bn|phi) ?\(>", line):
-            remedy = f"if {roles.names[role]!r} is per dex, give {roles.recast(role, role)}"
-            raise InputError(
-                f"{roles.where} says {line[:90]!r}, but a cumulative function can't be fitted; {remedy}"
-            )
+    values, scale = np.fmax(roles[role], roles.limits()), _scale(roles, role)
+    roles.require_no_doubt(role, "not per dex", "a density must be per dex, and no cumulative function")
     if role == "log_phi":
         # 0 is a way to write none, where the rest are far below it.
         rest = values[np.isfinite(values) & (values != 0)]

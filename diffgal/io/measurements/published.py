@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from diffgal.errors import InputError, keyword, known_name
+from diffgal.io.columns.doubts import POPULATION_WORDS, REDSHIFT_WORDS, require_no_doubt, require_one_block
 from diffgal.io.columns.finder import Columns
 from diffgal.io.columns.statements import OMEGA_M_IF_UNKNOWN, Statements, agree
 from diffgal.io.formats.cells import simplified
@@ -21,11 +22,6 @@ _REQUIRED = {
     "h": ("Hubble constant", 0.7, " or another H0/100 (1 for Msun/h² and h³/Mpc³)"),
     "omega_m": ("matter density", 0.3, " or another"),
 }
-_Z = r"(\d+\.?\d*)"
-_REDSHIFT = (
-    rf"(?i){_Z} ?[<≤]=? ?z ?[<≤]=? ?{_Z}"
-    rf"|\b(?:z ?[=:~≈]|redshifts? ?[=:~≈]?) ?[\[(]?{_Z}(?: ?(?:,|-|to) ?{_Z})?[\])]?"
-)
 
 
 def _check_spelling(statements: Statements) -> None:
@@ -44,22 +40,31 @@ def _by_block(key: str) -> str:
 
 def _shell(table: Columns, layout: TableLayout, given: Any) -> tuple[float, float] | None:
     """The redshifts that the header gives for all the rows, if it gives any."""
-    statements, ends = table.statements, r"(?i)\bz_?(low?|min|hi(gh)?|max) ?[:=]"
-    shells = {line: re.search(_REDSHIFT, line) for line in statements.lines}
-    later = [line for line in table.chunk.remarks if re.search(_REDSHIFT, line) or re.search(ends, line)]
-    if later and table.chunk.untyped and "rows" not in layout:
-        raise InputError(
-            f"{table.where} changes its redshift among its rows ({later[0][:60]!r}); {_by_block('redshift')}"
-        )
+    statements = table.statements
+    if "rows" not in layout:
+        require_one_block(table, "redshift", _by_block("redshift"))
     if "redshift" in layout:
         return None
     low, high = (statements.value(key, KEYS["redshift"], None) for key in ("z_min", "z_max"))
     if low and high:
         return KEYS["redshift"]([low[0], high[0]])
-    found = {match.groups() for line, match in shells.items() if match and match[0] == line}
+    found = {match.groups() for line in statements.lines if (match := re.fullmatch(REDSHIFT_WORDS, line))}
     shell = KEYS["redshift"]([end for end in found.pop() if end]) if len(found) == 1 else None
     # A nominal redshift is no rival to a shell that holds it.
     return None if shell and given and given[0] <= shell[0] == shell[1] <= given[1] else shell
+
+
+def _require_one_population(table: Columns, is_given: bool) -> None:
+    """Refuse a table whose blocks are of several populations, or whose title alone gives its population."""
+    require_one_block(table, "population", _by_block("population"))
+    text = "\n".join(table.statements.lines).lower()
+    named = [name for name, pattern in POPULATION_WORDS.items() if re.search(pattern, text)]
+    also_all = re.search(r"\b(all|total) (galax|g?smf|stellar|mass|pop)", text)
+    if len(named) == 1 and not is_given and not also_all:
+        raise InputError(
+            f"{table.where} speaks of {named[0]} galaxies; give {keyword('population', named[0])}, or else "
+            f"{keyword('population', 'all')}"
+        )
 
 
 def _stated(table: Columns, layout: TableLayout, options: TableLayout) -> TableLayout:
@@ -74,6 +79,10 @@ def _stated(table: Columns, layout: TableLayout, options: TableLayout) -> TableL
             "eddington_status", lambda v: known_name(str(v), _EDDINGTON_STATUSES, "value"), "correct it"
         )
         found["eddington_corrected"] = _EDDINGTON_STATUSES.get(status)
+    settled = found["eddington_corrected"] is not None or "eddington_corrected" in layout | options
+    if not (settled or statements.spelt("eddington_status") or table.alike("eddington_corrected")):
+        remedy = f"state eddington_corrected as true or false, in its header or a {keyword('layout')} file"
+        require_no_doubt(table, "", "deconvolved", remedy)
     found["citation"] = next((str(value) for value in statements.spelt("citation") if value), None)
     return {key: value for key, value in found.items() if value is not None}
 
@@ -93,15 +102,8 @@ def settle(table: Columns, layout: TableLayout, options: TableLayout) -> tuple[T
     by_row = {"z", "z_min", "z_range"} & columns.keys() or table.matching("z|redshift|z(min|low?|bin|range)")
     if not by_row and (shell := _shell(table, layout, options.get("redshift"))):
         own["redshift"] = shell
-    titles = (line for line in table.chunk.remarks if re.search("(?i)quiescent|passive|star.?forming", line))
-    if (
-        table.chunk.untyped
-        and not ("rows" in layout or table.alike("population"))
-        and (title := next(titles, None))
-    ):
-        raise InputError(
-            f"{table.where} changes its population among its rows ({title[:60]!r}); {_by_block('population')}"
-        )
+    if not ("rows" in layout or "population" in columns or table.alike("population")):
+        _require_one_population(table, "population" in own | options)
     if "missing" in options:
         own["missing"] = sorted({*own.get("missing", ()), *options["missing"]})
     shared = options.keys() & own.keys() - {"columns", "missing"}

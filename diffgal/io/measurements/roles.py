@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from diffgal.errors import InputError, keyword
+from diffgal.io.columns.doubts import require_no_doubt
 from diffgal.io.columns.errors import ErrorColumns, find_errors
-from diffgal.io.columns.finder import MASS_NAMES, Columns
+from diffgal.io.columns.finder import CENTRAL, MASS_NAMES, Columns
 from diffgal.io.columns.units import is_log
 from diffgal.io.formats.cells import simplified
 from diffgal.io.formats.units import parse_heading
 from diffgal.io.measurements.layouts import ROLES, TableLayout
 
 _LOG = "(log10|log|lg)"
-_DENSITY = "(phi|phim|smf|gsmf)"
+_DENSITY = f"(phi|phim|smf|gsmf){CENTRAL}?"
 # The names that mean one role and nothing else, besides the role's own.
 _NAMES = {
     "z": "redshift",
@@ -69,6 +70,12 @@ class RoleColumns:
         narrow = self.table.cells(self.names[role]).type == pa.float32()
         return values.astype(np.float32).astype(str).astype(float) if narrow else values
 
+    def limits(self) -> np.ndarray:
+        """The densities that are written as upper limits, such as `<-4.2`; NaN for the rest."""
+        if (role := self.first("log_phi", "phi")) is None:
+            return np.full(len(self.rows), np.nan)
+        return self.table.upper_limits(self.names[role])[self.rows - 1]
+
     def texts(self, role: str) -> list[str]:
         return self.table.texts(self.names[role]).take(self.rows - 1).to_pylist()
 
@@ -79,6 +86,12 @@ class RoleColumns:
     def first(self, *roles: str) -> str | None:
         """The first of these roles that has a column."""
         return next((role for role in roles if role in self), None)
+
+    def require_no_doubt(self, role: str, topic: str, need: str) -> None:
+        """Refuse a role that was only found by its column's name, if the header speaks against it."""
+        if role not in self.told:
+            remedy = f"{need}; if {self.names[role]!r} is so, give {self.recast(role, role)}"
+            require_no_doubt(self.table, self.names[role], topic, remedy)
 
     def recast(self, role: str, other: str) -> str:
         """The argument that gives a role's column another role."""
@@ -157,7 +170,7 @@ def find_roles(table: Columns, layout: TableLayout) -> RoleColumns:
         name := find("log_mstar", "logmstar") or find("log_mstar", f"m|{MASS_NAMES}")
     ):
         names["log_mstar"] = name
-    if not has("(log_)?phi") and (name := find("log_phi", _LOG + _DENSITY) or find("phi", _DENSITY)):
+    if not has("(log_)?phi") and (name := find("log_phi", f"({_LOG}|l){_DENSITY}") or find("phi", _DENSITY)):
         names["log_phi" if is_log(table, name) else "phi"] = name
     if has("(log_)?phi") and not has(".*phi_.*"):
         names |= _error_roles(table, names.get("log_phi") or names["phi"], "log_phi" in names, given)

@@ -51,6 +51,8 @@ def _log_masses(table: RoleColumns) -> np.ndarray:
     role = table.first("log_mstar", "mstar", "log_mstar_min")
     if role is None or (role == "log_mstar_min" and "log_mstar_max" not in table):
         table.lack("stellar masses")
+    if role != "log_mstar_min":
+        table.require_no_doubt(role, "bin edges", "a mass must be its bin's centre")
     unit = f"{keyword('mass_unit', '1e10 Msun')}, Msun/h2 or Msun"
     remedies = MassRemedies(unit, table.recast(role, "log_mstar"), table.recast(role, "mstar"))
     name, layout = table.names[role], table.layout
@@ -135,7 +137,8 @@ def read_bins(table: RoleColumns) -> Bins:
     volume = np.where(np.isnan(volume) & (count > 0), count / (10**log_phi * width), volume)
     low, high = densities.interval(table, log_phi, 1 / (volume * width))
     empty = log_phi == -np.inf
-    below, above, limit = densities.offsets(table, log_phi, (low, high), empty | table.flags("upper_limit"))
+    limit = empty | table.flags("upper_limit") | np.isfinite(table.limits())
+    below, above, limit = densities.offsets(table, log_phi, (low, high), limit)
     log_phi = np.where(empty, high, log_phi)
 
     problems = {
