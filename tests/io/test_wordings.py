@@ -138,10 +138,22 @@ def test_a_mass_functions_header_is_asked_about(path, header, message, remedy):
 
 
 @pytest.mark.parametrize(
-    "header", ["phi = dn/dlog10M", "not corrected for Eddington bias", "all galaxies, quiescent or not"]
+    "header",
+    [
+        "phi = dn/dlog10M",
+        "phi in h^{3}_{70} Mpc^{-3}",
+        "not corrected for Eddington bias",
+        "all galaxies, quiescent or not",
+    ],
 )
 def test_a_mass_functions_header_is_harmless(path, header):
     assert len(read_gsmf(path(f"# {header}\n{BINS}"), **STATED)) == 2
+
+
+def test_a_layout_may_take_all_galaxies_from_a_file_with_a_type(path):
+    layout = {"columns": {"phi": 3, "phi_err": 4}}
+    data = read_gsmf(path(f"# column 5 is for quiescent galaxies\n{BINS}"), layout=layout, **STATED)
+    assert data.population.tolist() == ["all", "all"]
 
 
 @pytest.mark.parametrize("header", ["zmin=1 zmax=1.5", "Redshift range: [1.0, 1.5]"])
@@ -183,7 +195,7 @@ def test_a_papers_blocks_are_not_merged(path, title):
 def test_a_terms_table_follows_the_same_rules(path):
     head, notes = "# imf: Chabrier\n# h: 0.7\n# z: 1\nlog_mstar bias bias_err bias_err_sys\n10 2 .1 .3\n", []
     read_terms(bias=path(head), note=notes.append)
-    assert notes[0].endswith("not used: bias_err_sys")
+    assert "not used: bias_err_sys (" in notes[0]
     with pytest.raises(InputError, match="changes its redshift"):
         read_terms(bias=path(head + "# 2 < z < 3\n10 3 .1 .3\n"))
     with pytest.raises(InputError, match="must be 1σ"):

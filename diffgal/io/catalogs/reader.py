@@ -11,7 +11,7 @@ from diffgal.errors import InputError, keyword, known_name
 from diffgal.io.catalogs.catalog import Catalog
 from diffgal.io.catalogs.key_columns import mass_column, redshift_column, require_redshifts
 from diffgal.io.catalogs.mass_errors import KEYWORDS, MassErrors, mass_errors, naming
-from diffgal.io.columns.errors import ErrorColumns, error_like, find_errors
+from diffgal.io.columns.errors import ErrorColumns, find_errors, note_unused
 from diffgal.io.columns.finder import MASS_NAMES, MASS_STEMS, Columns
 from diffgal.io.columns.masses import MassRemedies, MassScale, mass_scale
 from diffgal.io.columns.missing import MissingValues
@@ -204,11 +204,8 @@ class _Reader:
         aliases = MASS_STEMS if set(table.matching(MASS_NAMES)) <= {mass} else []
         found = find_errors(table, mass, aliases, naming)
         self.error_names, used = found, (mass, found.low, found.high) if found else (mass,)
-        if unused := [n for n in error_like(table, [parse_heading(mass).stem, *MASS_STEMS]) if n not in used]:
-            table.notes.append(
-                f"columns that look like errors but are not used: {', '.join(unused[:12])} "
-                f"({keyword('error_columns')} or {keyword('interval_columns')} chooses them)"
-            )
+        remedy = f"{keyword('error_columns')} or {keyword('interval_columns')}"
+        note_unused(table, [parse_heading(mass).stem, *MASS_STEMS], used, remedy)
 
     def mass_errors(self, table: Columns, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.error_names and self.scale and not self.errors:

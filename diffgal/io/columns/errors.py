@@ -74,15 +74,19 @@ def _error_sets(table: Columns, rest: dict[str, str]) -> list[ErrorColumns]:
     return found or [ErrorColumns(name, name, "offsets") for name in having(_ERROR)]
 
 
-def error_like(table: Columns, aliases: Sequence[str]) -> list[str]:
-    """The columns that look like errors of a quantity that goes by these names."""
+def note_unused(table: Columns, aliases: Sequence[str], used: Sequence[str | None], remedy: str) -> None:
+    """Name the other columns that look like errors of a quantity that goes by these names."""
     pattern = "|".join(map(re.escape, sorted(filter(None, aliases), key=len, reverse=True)))
     parts = {name: re.subn(pattern, "", parse_heading(name).stem, count=1) for name in table.chunk.names}
-    return [
+    alike = (
         name
         for name, (rest, hits) in parts.items()
         if (re.search(_LOOKS_LIKE_AN_ERROR, rest) if hits else re.match(f"({_LOW}|{_HIGH})?err", rest))
-    ]
+    )
+    if unused := ", ".join([name for name in alike if name not in used][:12]):
+        table.notes.append(
+            f"columns that look like errors but are not used: {unused} ({remedy} chooses them)"
+        )
 
 
 def require_one_sigma(table: Columns, name: str, remedy: str) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError, keyword, known_name
 from diffgal.io.columns.doubts import require_one_block
-from diffgal.io.columns.errors import error_like, find_errors, require_one_sigma
+from diffgal.io.columns.errors import find_errors, note_unused, require_one_sigma
 from diffgal.io.columns.finder import MASS_NAMES, REDSHIFT_NAMES, Columns
 from diffgal.io.columns.masses import MassRemedies, mass_scale
 from diffgal.io.columns.missing import MissingValues
@@ -150,6 +150,7 @@ class Fields:
         """A quantity's lower and upper errors, as offsets."""
         sides = (f"{key}_err_lo", f"{key}_err_hi")
         (table, name), limits = self._source(key), (1e-4, most)
+        aliases, remedy = [parse_heading(name).stem], self.setting(f"{key}_err", "NAME")
         if not any(map(self.__contains__, (*sides, f"{key}_err"))) and (
             found := find_errors(
                 table, name, [simplified(key), ""], lambda each: self.setting(sides[1], each.high)
@@ -160,19 +161,15 @@ class Fields:
                 found.kind == "either" and (low < values).all() and (high > values).all()
             ):
                 low, high = values - low, high - values
-            self._note_unused_errors(name, found.low, found.high)
+            note_unused(table, aliases, (found.low, found.high), remedy)
             require_within(np.abs(low), limits, self.where, found.low)
             require_within(high, limits, self.where, found.high)
             return np.abs(low), high
         low_key, high_key = sides if any(map(self.__contains__, sides)) else (f"{key}_err",) * 2
-        if high_key not in self._settings and (column := self._column(high_key)):
+        if (column := self._column(high_key)) and high_key not in self._settings:
             require_one_sigma(table, column, self.setting(high_key, column))
-        self._note_unused_errors(name, self._column(low_key), self._column(high_key))
+        note_unused(table, aliases, (self._column(low_key), column), remedy)
         return self.numbers(low_key, limits), self.numbers(high_key, limits)
-
-    def _note_unused_errors(self, name: str, *used: str | None) -> None:
-        if unused := [n for n in error_like(self.table, [parse_heading(name).stem]) if n not in used]:
-            self.notes.append(f"columns that look like errors but are not used: {', '.join(unused[:12])}")
 
     def flags(self, key: str) -> np.ndarray:
         """Shape (rows,)."""

@@ -103,7 +103,8 @@ def settle(table: Columns, layout: TableLayout, options: TableLayout) -> tuple[T
     if not by_row and (shell := _shell(table, layout, options.get("redshift"))):
         own["redshift"] = shell
     if not ("rows" in layout or "population" in columns or table.alike("population")):
-        _require_one_population(table, "population" in own | options)
+        # A layout that picks columns may take all the galaxies from a file that has a type too.
+        _require_one_population(table, "population" in own | options or bool(layout["columns"]))
     if "missing" in options:
         own["missing"] = sorted({*own.get("missing", ()), *options["missing"]})
     shared = options.keys() & own.keys() - {"columns", "missing"}
