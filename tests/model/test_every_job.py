@@ -33,7 +33,9 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("source", ["rp25", SAMPLES / "fit_v1.json", SAMPLES / "posterior_v1.nc"], ids=str)
+@pytest.mark.parametrize(
+    "source", ["rp25", SAMPLES / "fit_v1.json", SAMPLES / "posterior_v1.nc"], ids=["name", "fit", "posterior"]
+)
 def test_every_job_answers_alike(source, cli):
     model, saved = dg.load_model(source), source != "rp25"
     found = {name: np.asarray(job(model=model)) for name, job in JOBS.items()}
