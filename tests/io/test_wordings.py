@@ -30,6 +30,8 @@ def path(tmp_path):
         ("COSMOLOGY 100,0.3,0.7", 1 / 0.49),
         ("COSMOLOGY  : 100.0 0.3 0.7", 1 / 0.49),
         ("COSMO_H0 = 100\n# COSMO_OM = 0.3", 1 / 0.49),
+        ("h_70 = 1.2", 1.2**2),
+        ("H0 = 100, Omega_Lambda = 0.7", 1 / 0.49),
         ("imf = salp", 0.61),
         ("IMF: K01", 0.61 / 0.66),
         ("H = 24.5 AB", 1),
@@ -52,12 +54,19 @@ def test_a_catalogues_header_is_read(path, header, factor):
         ("IMF: Kroupa 1993", "not Kroupa's IMF of 2001"),
         ("We assume a Kroupa et al. (1993) IMF", "leaves its imf unclear"),
         ("H0 = 50, q0 = 0.5", "leaves its omega_m unclear"),
+        ("H0 = 70, Omega_m = 0.3, Omega_Lambda = 0", "not flat"),
         ("errors are fractional", "1σ and absolute"),
     ],
 )
 def test_a_catalogues_header_is_asked_about(path, header, message):
     with pytest.raises(InputError, match=message):
         read_catalog(path(f"# {header}\n{GALAXIES}"), default_imf="chabrier")
+
+
+def test_omega_lambda_alone_gives_omega_m(path):
+    catalog = read_catalog(path(f"# h = 0.7, Omega_L = 0.75\n{GALAXIES}"), imf="chabrier", cosmo=COSMO)
+    distances = [cosmo.luminosity_distance([1, 2]).value for cosmo in (COSMO, FlatLambdaCDM(70, 0.25))]
+    np.testing.assert_allclose(catalog.log_mstar, [7.9, 9.5] + 2 * np.log10(np.divide(*distances)), atol=1e-5)
 
 
 @pytest.mark.parametrize(

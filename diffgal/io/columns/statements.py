@@ -35,6 +35,7 @@ _IN_PROSE = {
     "h": rf"(?<![\w/^])(?:H_?[0o]|h(?:_?100)?|[Hh]ubble[ _]?[a-z]*){_IS}{_NUMBER}|(?<![a-zA-Z])h_?(70)",
     "omega_m": rf"(?i)(?:omega|Ω|\bO)[_ ]?(?:m(?:atter)?,?0?|0){_IS}{_NUMBER}",
 }
+_OMEGA_LAMBDA = rf"(?i)(?:omega|Ω|\bO)[_ ]?(?:l(?:am(?:bda)?)?|Λ|de),?0?{_IS}{_NUMBER}"
 _ANY_IMF = "|".join([*IMF_MASS_FACTORS, "top-heavy"])
 # A clause that says nothing but the IMF's name, as opposed to one that names it in passing.
 _IMF_CLAUSE = re.compile(
@@ -54,6 +55,7 @@ _SEVERAL: dict[str, Any] = {
     ),
     r"(?i)cosmology\W+([4-9]\d|100)(\.\d*)?[ ,]+(0?\.\d+)[ ,]+0?\.\d+": r"H0 = \1\2, Omega_m = \3",
     r"(?i)cosmology\W+737|737 cosmology": "H0 = 70, Omega_m = 0.3",
+    rf"(?<![a-zA-Z])h_?70{_IS}{_NUMBER}": lambda match: f"h = {0.7 * float(match[1]):.4f}",
 }
 _NO_NUMBERS_MEANT = r"(?i)(\W|cosmology|flat|standard|(l|λ|lambda)\W?cdm|we|assum\w+|an?)*"
 _NAMED_COSMOLOGY = r"(?i)\b(planck|wmap)[ _-]?(?:20)?(13|15|18|[13579])\b"
@@ -199,7 +201,20 @@ class Statements:
             raise InputError(
                 f"{self.where} gives {key} only among its rows; move it above them, or split the file there"
             )
-        return found[0] if found else self._from_prose(key, read, remedy)
+        value = found[0] if found else self._from_prose(key, read, remedy)
+        return self._flat(value) if key == "omega_m" else value
+
+    def _flat(self, omega_m: float | None) -> float | None:
+        """Ωm, held against any ΩΛ that the file gives, since only flat cosmologies are converted."""
+        for stated in re.findall(_OMEGA_LAMBDA, "\n".join(self.lines)):
+            if omega_m is None and float(stated) <= 0.9:
+                omega_m = round(1 - float(stated), 8)
+            elif abs((omega_m or 0) + float(stated) - 1) > 0.015:
+                raise InputError(
+                    f"{self.where} gives Omega_Lambda = {stated}, which is not flat with its omega_m = "
+                    f"{omega_m}, and can't be converted; delete it to read the table as flat"
+                )
+        return omega_m
 
     def _from_prose(self, key: str, read: Callable[[Any], Any], remedy: str | None) -> Any:
         mentions = [(line, value) for line in self.lines for value in _mentions(key, line)]
