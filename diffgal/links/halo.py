@@ -23,7 +23,7 @@ from diffgal.links.shuffle import RANKS, at_both_ends, profile
 from diffgal.links.table import share_below, tabulate_ranks
 from diffgal.mass_functions import Kernel, MassFunction, named_gsmf
 from diffgal.mass_functions.parameters import Parameter
-from diffgal.numerics.arrays import Numeric, as_float, confine, nan_unless, on_host
+from diffgal.numerics.arrays import Numeric, confine, nan_unless, on_host
 from diffgal.numerics.compilation import Record, pointwise
 from diffgal.numerics.redshifts import Epoch, point_count
 from diffgal.scatter import Scatter
@@ -68,8 +68,8 @@ class HaloLink(Link):
     spread: Spread
     gsmf: MassFunction
     scatter: Scatter
-    # The arguments that were given, which a job may not override.
-    stated: frozenset[str] = eqx.field(static=True)
+    # The arguments that were given, which a job may not override. A set would print anew in each process.
+    stated: tuple[str, ...] = eqx.field(static=True)
     calibration: ClassVar[Calibration] = Calibration("Rodríguez-Puebla et al. 2025")
     default_kind: ClassVar[str] = "intrinsic"
     domain: ClassVar[str] = f"{Link.domain}, {RANKS.low:g} <= log n <= {RANKS.high:g}"
@@ -88,7 +88,7 @@ class HaloLink(Link):
         given: dict[str, Any] = {"spread": spread, "fit": fit, "subhalos": subhalos, "history": history}
         halos = HaloModel(**{name: value for name, value in given.items() if value is not None})
         given |= {"cosmo": cosmo, "gsmf": gsmf, "sigma_shmr": sigma_shmr}
-        self.stated = frozenset(name for name, value in given.items() if value is not None)
+        self.stated = tuple(name for name, value in given.items() if value is not None)
         self.halos = HaloMassFunction(cosmo, halos.subhalos, halos.fit)
         self.history, self.spread = halos.history, halos.spread
         self.gsmf = gsmf if isinstance(gsmf, MassFunction) else named_gsmf(gsmf or "rp25-intrinsic", cosmo)
@@ -148,8 +148,7 @@ class HaloLink(Link):
         return share_below(log_n, *tabulate_ranks(self, log_n0, z, z0))
 
     def survival(self, log_n0: Numeric, z: Numeric, z0: Numeric = 0.0) -> Array:
-        extra = self._extra_mergers(may_descend(as_float(z), as_float(z0)))
-        return _survival(_Mergers(self.spread, extra), log_n0, z, z0)
+        return _survival(_Mergers(self.spread, self._extra_mergers()), log_n0, z, z0)
 
     def transition(self, z: Array, z0: Array) -> Transition:
         if isinstance(self.spread, ConcentrationSpread):

@@ -50,6 +50,14 @@ def broadcastable(**arguments: Numeric) -> list[Array]:
     return list(arrays.values())
 
 
+def require_within(values: np.ndarray, limits: tuple[float, float], where: str, key: str) -> None:
+    """Refuse the first value that is missing or out of range, by its row."""
+    if (bad := np.flatnonzero(~((values >= limits[0]) & (values <= limits[1])))).size:
+        value = values[bad[0]]
+        fault = "is missing or no number" if np.isnan(value) else f"= {value:g} is out of range"
+        raise InputError(f"{where}, row {bad[0] + 1}: {key} {fault}; give {limits[0]:g} to {limits[1]:g}")
+
+
 def leading(value: Array, like: Array) -> Array:
     """A result's scalar, shaped to broadcast against its arrays: `vmap` gave it leading axes only."""
     return jnp.reshape(value, jnp.shape(value) + (1,) * (like.ndim - jnp.ndim(value)))

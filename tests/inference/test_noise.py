@@ -18,7 +18,7 @@ log_likelihood, residuals = jax.jit(Noise.log_likelihood), jax.jit(Noise.residua
 
 
 def bins(masses, population="all", **columns):
-    layout = survey_layout([(1.0, 1.5)], masses, population=population)
+    layout, columns = survey_layout([(1.0, 1.5)], masses, population=population), {"log_phi": 0.0} | columns
     return replace(layout, **{name: np.broadcast_to(value, len(layout)) for name, value in columns.items()})
 
 
@@ -28,7 +28,7 @@ def test_shared_errors_are_marginalised_as_a_multivariate_normal():
         survey_layout(shells, masses), survey_layout(shells, masses, population="quiescent", error=0.2)
     )
     data = join(data, survey_layout(shells, masses, survey="other"))
-    errors = ErrorModel(tails=np.inf)
+    data, errors = replace(data, log_phi=np.zeros(len(data))), ErrorModel(tails=np.inf)
     floor, shared = errors.widths(data)
     together = (data.survey == data.survey[:, None]) & (data.z_min == data.z_min[:, None])
     covariance = np.diag(data.log_phi_err_hi**2 + floor**2) + together * (shared @ shared.T)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from diffgal.errors import InputError
-from diffgal.io.columns.term_fields import require_within
-from diffgal.numerics.arrays import as_float
+from diffgal.numerics.arrays import as_float, require_within
 
 MAX_ROWS = 1000
 

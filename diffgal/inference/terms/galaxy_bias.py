@@ -1,7 +1,7 @@
 """The large-scale bias of galaxies above a stellar mass."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -16,11 +16,13 @@ from diffgal.inference.parameters.priors import Prior, lognormal, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
-from diffgal.io.columns.term_fields import Fields
 from diffgal.model import Model
 from diffgal.numerics.arrays import LN10, Numeric
 from diffgal.numerics.compilation import compiled
 from diffgal.scatter.banded import Band, mixtures, smear_to, unblurred
+
+if TYPE_CHECKING:  # The readers import astropy, which a fit does not need.
+    from diffgal.io.columns.term_fields import Fields
 
 STELLAR_MASSES = (7.5, 12.0)
 
@@ -140,7 +142,7 @@ def _halo_series(every: HaloMassFunction, distinct: HaloMassFunction, z: Numeric
     return jnp.einsum("px,qzx->qpz", np.linalg.inv(np.vander(x)), means)
 
 
-def read_term(fields: Fields, cosmo: Cosmology) -> GalaxyBias:
+def read_term(fields: "Fields", cosmo: Cosmology) -> GalaxyBias:
     """From the bias by redshift and stellar mass threshold."""
     # Which error is the lower is not known, and does not matter: they are averaged.
     names = {"log_mstar": "logmstar_threshold", "bias_err_lo": "err_row3", "bias_err_hi": "err_row4"}

@@ -1,7 +1,7 @@
 """The mean halo mass of central galaxies at fixed stellar mass, from weak lensing."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
 import jax
@@ -17,12 +17,14 @@ from diffgal.inference.parameters.priors import Prior, normal
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import columns
 from diffgal.inference.terms.correlated import CorrelatedNormal
-from diffgal.io.columns.term_fields import Fields
 from diffgal.mass_functions.rp25 import PUBLISHED
 from diffgal.model import Model
 from diffgal.numerics.arrays import LN10, Numeric, finite
 from diffgal.numerics.compilation import compiled
 from diffgal.scatter.banded import mixtures, smear_to
+
+if TYPE_CHECKING:  # The readers import astropy, which a fit does not need.
+    from diffgal.io.columns.term_fields import Fields
 
 REDSHIFTS = (0.0, 5.0)
 STELLAR_MASSES = (8.5, 12.2)
@@ -163,7 +165,7 @@ def _quiescent_fraction(log_mstar: np.ndarray, z: float) -> np.ndarray:
     return np.clip(10 ** (quiescent - every), 0.02, 0.98)
 
 
-def read_term(fields: Fields, cosmo: Cosmology) -> LensingMasses:
+def read_term(fields: "Fields", cosmo: Cosmology) -> LensingMasses:
     """From mean halo masses by stellar mass, of all galaxies or of both colours."""
     names = {
         "log_mstar": "logMs_eff",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,9 +14,11 @@ from diffgal.cosmology import Cosmology
 from diffgal.errors import InputError
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
-from diffgal.io.columns.term_fields import Fields
 from diffgal.model import Model
 from diffgal.numerics.arrays import Numeric, as_float
+
+if TYPE_CHECKING:  # The readers import astropy, which a fit does not need.
+    from diffgal.io.columns.term_fields import Fields
 
 MIN_PAIRS = 20
 NMAD_PER_MAD = 1.482602218505602
@@ -141,7 +144,7 @@ def _median_deviation(differences: np.ndarray) -> float:
     return median(np.abs(differences - median(differences)))
 
 
-def binned_pairs(fields: Fields) -> list[np.ndarray]:
+def binned_pairs(fields: "Fields") -> list[np.ndarray]:
     """z_min, z_max, count and nmad, from a table that gives the pairs by bin; else nothing."""
     fields.recognise("the spread of mass pairs by redshift", {"count": "n", "nmad": "nmad_diff"})
     if "nmad" not in fields:
@@ -152,7 +155,7 @@ def binned_pairs(fields: Fields) -> list[np.ndarray]:
     return [z_min, z_max, fields.numbers("count", (MIN_PAIRS, 1e9)), fields.numbers("nmad", (0.001, 2.0))]
 
 
-def read_term(fields: Fields, cosmo: Cosmology) -> MassPairs:
+def read_term(fields: "Fields", cosmo: Cosmology) -> MassPairs:
     """From two masses for each galaxy, or from their spread by bin."""
     if not (correlation := fields.optional((0.0, 0.99), "correlation")):
         fields.notes.append("the two estimates may share errors, so they are a lower limit on σ_ran")

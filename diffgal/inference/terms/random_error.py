@@ -1,6 +1,7 @@
 """σ_ran measured directly."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,9 +13,11 @@ from diffgal.cosmology import Cosmology
 from diffgal.inference.terms.base import Term
 from diffgal.inference.terms.checks import REDSHIFTS, STELLAR_MASSES, columns
 from diffgal.inference.terms.mass_pairs import LIMIT_ERROR, binned_pairs
-from diffgal.io.columns.term_fields import Fields
 from diffgal.model import Model
 from diffgal.numerics.arrays import Numeric
+
+if TYPE_CHECKING:  # The readers import astropy, which a fit does not need.
+    from diffgal.io.columns.term_fields import Fields
 
 # A normal sample's NMAD has this fractional error, over the square root of its size.
 _NMAD_ERROR = 1.166
@@ -65,7 +68,7 @@ class MeasuredRandomError(Term):
         )
 
 
-def read_term(fields: Fields, cosmo: Cosmology) -> MeasuredRandomError:
+def read_term(fields: "Fields", cosmo: Cosmology) -> MeasuredRandomError:
     """From values and limits, or from the spread of mass pairs by redshift."""
     log_mstar = fields.log_masses("log_mstar", STELLAR_MASSES, 10.0)
     if "sigma" not in fields and (bins := binned_pairs(fields)):

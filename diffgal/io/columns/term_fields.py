@@ -22,6 +22,7 @@ from diffgal.io.formats.chunks import WHOLE, Chunk
 from diffgal.io.formats.raw_tables import read_chunks, source_name
 from diffgal.io.formats.units import Unit, parse_heading
 from diffgal.mass_functions.conventions import cosmology_shifts, imf_shift
+from diffgal.numerics.arrays import require_within
 
 MAX_BYTES = 500_000_000
 
@@ -34,14 +35,6 @@ _OTHER_NAMES = {
     "z_max": "zhi(gh)?",
     "colour": "color",
 }
-
-
-def require_within(values: np.ndarray, limits: Limits, where: str, key: str) -> None:
-    """Refuse the first value that is missing or out of range, by its row."""
-    if (bad := np.flatnonzero(~((values >= limits[0]) & (values <= limits[1])))).size:
-        value = values[bad[0]]
-        fault = "is missing or no number" if np.isnan(value) else f"= {value:g} is out of range"
-        raise InputError(f"{where}, row {bad[0] + 1}: {key} {fault}; give {limits[0]:g} to {limits[1]:g}")
 
 
 class Fields:
