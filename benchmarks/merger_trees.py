@@ -1,4 +1,4 @@
-"""How well each link predicts true progenitors and descendants: the scores of docs/populations.md.
+"""How well each link predicts true progenitors and descendants: the scores of docs/links.md.
 
 python benchmarks/merger_trees.py [FOLDER OF TREES]
 """
