@@ -51,6 +51,23 @@ def test_real_surveys_agree_well_enough(bundled, shared_data):
                 check_measurements(shifted(data, survey, -2.0), COSMO)
 
 
+def test_one_odd_shell_does_not_condemn_a_survey():
+    starts, masses = np.linspace(0, 3, 16), np.linspace(9, 11, 20)
+    # The two surveys are most alike in their first shell.
+    first, second = (
+        survey_layout([(z, z + 0.2) for z in lows], masses, survey=name)
+        for name, lows in (("a", starts), ("b", 1.02 * starts))
+    )
+    check_measurements(join(first, replace(second, log_phi=second.log_phi + (second.z_min == 0))), COSMO)
+
+
+def test_quiescent_galaxies_may_be_a_thousand_times_rarer_early_on():
+    near, far = (
+        survey_layout([(z, z)], [10.0, 10.5, 11.0], survey=f"z{z}", population="quiescent") for z in (0, 3.5)
+    )
+    check_measurements(join(replace(near, log_phi=np.full(3, -3.0)), far), COSMO)
+
+
 def test_surveys_of_different_epochs_may_differ():
     near, far = (survey_layout([(z, z)], [9.0, 9.5, 10.0], survey=f"z{z}") for z in (0, 7))
     data = join(replace(near, log_phi=np.full(3, -2.0)), far)

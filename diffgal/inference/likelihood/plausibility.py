@@ -74,18 +74,18 @@ def _check_agreement(data: Measurements) -> None:
     """Each bin is set against the most similar one of every other survey, so no shape is assumed."""
     surveys, survey = np.unique(data.survey, return_inverse=True)
     population = [_POPULATIONS[name] for name in data.population]
-    places = np.column_stack(
-        [_PER_MASS * data.log_mstar, _PER_REDSHIFT * (data.z_min + data.z_max) / 2, population]
-    )
+    # Quiescent galaxies become rare twice as fast.
+    evolution = _PER_REDSHIFT * np.where(data.population == "quiescent", 2, 1) * (data.z_min + data.z_max) / 2
+    places = np.column_stack([_PER_MASS * data.log_mstar, evolution, population])
     offsets, excesses = np.zeros((2, len(surveys), len(surveys)))
     for other in range(len(surveys) if len(surveys) > 1 else 0):
         allowance, nearest = KDTree(places[survey == other]).query(places, p=1)
         offset = data.log_phi - data.log_phi[survey == other][nearest]
         excess = np.sign(offset) * np.maximum(np.abs(offset) - allowance, 0)
         for own in np.unique(survey[allowance < _COMPARABLE]):
-            # The most similar bins, which the allowances hide least.
+            # The most similar bins, which the allowances hide least; enough that one odd shell is outvoted.
             rows = (survey == own) & (allowance < _COMPARABLE)
-            rows &= allowance <= np.sort(allowance[rows])[:10][-1]
+            rows &= allowance <= np.sort(allowance[rows])[: max(10, rows.sum() // 5)][-1]
             if rows.sum() >= min(3, np.sum(survey == own)):
                 offsets[own, other], excesses[own, other] = np.median([offset[rows], excess[rows]], axis=1)
     if (far := np.abs(excesses) > _FAR).any():
